@@ -131,6 +131,11 @@ def _explain_namespaces(error: SetUpError, root: Path) -> tuple[str, str] | None
             "Start the container with `--security-opt systempaths=unconfined` "
             "(Kubernetes: `procMount: Unmasked`).",
         )
+    if error.step == "overlay" and error.errno == errno.EMEDIUMTYPE:
+        return (
+            f"{error.text}, which an overlay could damage.",
+            "Use --sandbox landlock, or keep the job's folder and FORERUN_SCRATCH on a local disk.",
+        )
     if error.step == "overlay":
         return (
             f"The kernel refused a throw-away overlay of the working folder ({error.text}).",

@@ -5,6 +5,7 @@ mounts beneath it, so such a folder is rebuilt entry by entry, with an overlay o
 The host's sockets and named pipes are dead when seen through an overlay.
 """
 
+import errno
 import os
 import stat
 from contextlib import suppress
@@ -16,6 +17,8 @@ from forerun.sandbox.helper.protocol import Plan
 
 KERNEL_FOLDERS = ("/proc", "/sys", "/dev")
 _WITHOUT_SOCKETS = ("vfat", "exfat", "squashfs", "iso9660", "proc", "sysfs", "rpc_pipefs")
+# These may accept an overlay and then fail its reads. GPFS can panic the node.
+_NEVER_OVERLAID = ("gpfs", "lustre", "panfs", "dpc", "ecryptfs")
 _MOST_OVERLAYS = 200  # Past this, folders that the job has no known use for are read-only.
 _MOST_ENTRIES_SEARCHED = 2000
 _MOST_COPIED_BYTES = 64 * 2**20
@@ -111,6 +114,9 @@ class OverlayTree:
         self.shows_live_sockets |= self.table.get(folder) not in _WITHOUT_SOCKETS
 
     def _overlay(self, folder: str, target: str) -> None:
+        for layer in (folder, os.path.realpath(self._plan.folder)):
+            if (kind := mounts.file_system_of(layer, self.table)) in _NEVER_OVERLAID:
+                raise OSError(errno.EMEDIUMTYPE, f"{layer} is on {kind}")
         self._count += 1
         upper, work = (f"{self._plan.folder}/{part}{self._count}" for part in ("upper", "work"))
         os.mkdir(upper)
