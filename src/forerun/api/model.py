@@ -1,6 +1,5 @@
 """Train, ask and evaluate models of run time across machines."""
 
-import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -27,13 +26,9 @@ def records_from(file: str | None, columns: Sequence[str], *, history: bool) -> 
     return read_records(Path(file), _renames(columns))
 
 
-def train(
-    records: Records, output: str, source: str | None, method: str, loss: str, seed: int
-) -> None:
+def train(records: Records, output: str, method: str, loss: str, seed: int) -> None:
     method = named("method", one_of(methods.SAVABLE), method)
     learn = methods.trainer(method, named("loss", one_of(methods.LOSSES), loss), with_ranges=True)
-    if source and os.path.exists(output) and os.path.samefile(source, output):
-        raise UsageError("The model would overwrite its own records. Choose another name for -o.")
     if len(records) < LEAST_ROWS:
         message = f"A model needs at least {LEAST_ROWS} runs, and there are {len(records)}."
         raise ForerunError("too_few_runs", message)

@@ -11,6 +11,7 @@ from forerun.cli.fleet import fleet
 from forerun.cli.history import history
 from forerun.cli.machine import machine
 from forerun.cli.model import model
+from forerun.cli.outputs import check_output
 from forerun.cli.pages import page_writer
 from forerun.cli.planning import answer, plan, planned_aloud, sweep
 from forerun.cli.serve import serve
@@ -134,8 +135,7 @@ def run(
     from forerun.report import outputs
     from forerun.report.countdown import countdown
 
-    if json_file is not None:
-        outputs.check_writable(json_file)
+    check_output("json_file")
     workload, limits = workload_from(command, None, None), limits_from(**allocation)
     if deadline is not None:
         workload, limits = planned_aloud(workload, limits, deadline, name, history)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from forerun.cli import options as shared
+from forerun.cli.outputs import check_output
 from forerun.cli.planning import sweep_and_show, sweep_options
 from forerun.cli.signals import unwind_on_termination
 
@@ -152,10 +153,9 @@ def sweep(**options: Any) -> None:
 def collect(command: tuple[str, ...], output: str, **options: Any) -> int:
     """Run `model collect` on every node, into one table."""
     from forerun.api import fleet
-    from forerun.report.outputs import check_writable
     from forerun.report.text import one_line
 
-    check_writable(output)
+    check_output("output")
     with _joined(options) as cluster:
         words = [*(f"--{k}={v}" for k, v in options.items() if v is not None), "--", *command]
         failed = fleet.collect(cluster, output, words, lambda x: click.echo(one_line(x), err=True))

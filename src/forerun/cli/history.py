@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from forerun.cli.options import Command, as_json
+from forerun.cli.outputs import check_output
 
 
 def _filters(function: Command) -> Command:
@@ -91,6 +92,7 @@ def export(file: str | None, output: str | None, **filters: Any) -> None:
     """Write entries to FILE or standard output, for `import` to read."""
     from forerun.api import history
 
+    check_output("output" if output else "file")
     chosen, file = history.selection(**filters), output or file
     if file and file != "-":
         history.export_to(file, chosen)

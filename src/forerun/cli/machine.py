@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import click
 
 from forerun.cli.options import as_json
+from forerun.cli.outputs import check_output
 
 if TYPE_CHECKING:
     from forerun.domain.machines import Profile
@@ -31,6 +32,7 @@ def show(name: str | None, fresh: bool, output: str | None, as_json: bool) -> No
     """Show a machine's profile. The first look at this one takes about 8 s."""
     from forerun.api import machines
 
+    check_output("output")
     if name and fresh:
         raise click.UsageError("Only this machine can be measured. Drop the name or --fresh.")
     _show(machines.machine(name) if name else machines.this_machine(fresh=fresh), output, as_json)
@@ -82,6 +84,7 @@ def calibrate(
     """
     from forerun.api import machines
 
+    check_output("output")
     _show(machines.calibrate(command, name), output, as_json)
 
 

@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from forerun.cli.options import as_json, resource_levels
+from forerun.cli.outputs import check_output
 
 _columns = click.option(
     "--column",
@@ -48,8 +49,9 @@ def train(
     from forerun.api import model
     from forerun.report.predictions import trained_text
 
+    check_output("output")
     found = model.records_from(records, columns, history=history)
-    model.train(found, output, records, **how)
+    model.train(found, output, **how)
     counts = len(found), len(found.environments()[0]), len(found.tasks.keys)
     print(trained_text(output, *counts), flush=True)
     if not (found.tasks.names or found.resources.names or found.hardware.names):
@@ -140,6 +142,7 @@ def evaluate(
     from forerun.report import scores
     from forerun.report.progress import progress_bar
 
+    check_output("output", "scores.md", "scores.json")
     found = model.records_from(records, columns, history=history)
     write = scores.writer(output) if output else None
     with progress_bar(sys.stderr) as on_step:
@@ -163,6 +166,7 @@ def collect(command: tuple[str, ...], **options: Any) -> int:
     from forerun.cli.signals import unwind_on_termination
     from forerun.report.text import one_line
 
+    check_output("output")
     unwind_on_termination()
     collect(command, tell=lambda line: click.echo(one_line(line), err=True), **options)
     return 0

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from forerun.cli.outputs import check_output
+
 if TYPE_CHECKING:
     from forerun.domain.forecast import Forecast
     from forerun.domain.plans import Plan
@@ -16,11 +18,11 @@ def page_writer(
         return lambda _: None
     from forerun.api.history import past_runs
     from forerun.domain.errors import needing
-    from forerun.report.outputs import check_writable, write_text
+    from forerun.report.outputs import write_text
 
     with needing("report", "--report"):
         from forerun.report.page import page
-    check_writable(path)
+    check_output("report")
 
     def write(result: "Forecast | Plan") -> None:
         title, runs = past_runs(command, options, result.machine)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from forerun.cli import options as shared
+from forerun.cli.outputs import check_output
 from forerun.cli.pages import page_writer
 from forerun.cli.signals import unwind_on_termination
 
@@ -140,17 +141,14 @@ def sweep_and_show(
     from forerun.api import sweeps
     from forerun.report import sweeps as report
     from forerun.report.as_json import result_json
-    from forerun.report.outputs import check_writable, write_text
+    from forerun.report.outputs import write_text
     from forerun.report.progress import live_progress
 
     unwind_on_termination()
     jobs = sweeps.jobs_from(words, grid)
     if output == "-" and as_json:
         raise click.UsageError("Standard output can't hold both the CSV and the JSON.")
-    if output not in (None, "-"):
-        if not grid and os.path.exists(output) and os.path.samefile(output, words[0]):
-            raise click.UsageError("The CSV would replace the file of commands.")
-        check_writable(output)
+    check_output("output")
     names = ("budget", "history", "network", "leap_with_network", "sandbox")
     settings = {name: options.pop(name) for name in names}
     with live_progress(sys.stderr) as on_progress:

@@ -1,0 +1,66 @@
+"""No output replaces the history, or one of the command's inputs."""
+
+import json
+
+import pytest
+
+WRITERS = [
+    "history export {}",
+    "history export -o {}",
+    "run --json-file {} -- true",
+    "predict --report {} -- true",
+    "plan --report {} -- true",
+    "sweep -o {} --grid n=1,2 -- echo {{n}}",
+    "machine show -o {}",
+    "machine calibrate -o {}",
+    "model train --history -o {}",
+    "model collect -o {} -- true",
+]
+
+
+@pytest.mark.parametrize("line", WRITERS)
+def test_the_history_is_never_an_output(forerun, home, line):
+    forerun("history", "list")
+    before = (home / "history.sqlite").read_bytes()
+
+    done = forerun(*line.format(home / "history.sqlite").split())
+
+    assert done.returncode in (2, 125)
+    assert "would replace forerun's history" in done.stderr
+    assert (home / "history.sqlite").read_bytes() == before
+
+
+@pytest.mark.parametrize("link", ["symlink_to", "hardlink_to"])
+def test_nor_is_a_link_to_it(forerun, home, tmp_path, link):
+    forerun("history", "list")
+    getattr(tmp_path / "used.json", link)(home / "history.sqlite")
+
+    assert forerun("run", "--json-file", tmp_path / "used.json", "--", "true").returncode == 125
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["run", "--json-file", "./job.py", "--", "python", "job.py"],
+        ["run", "--json-file", "job.py", "--", "sh", "-c", "python job.py>log"],
+        ["predict", "--report", "job.py", "--", "tool", "--config=job.py"],
+        ["predict", "--report", "job.py", "--workload", "job.json"],
+        ["plan", "--report", "job.json", "--workload", "job.json"],
+        ["model", "train", "job.py", "-o", "job.py"],
+    ],
+)
+def test_an_input_is_never_an_output(forerun, tmp_path, monkeypatch, words):
+    monkeypatch.chdir(tmp_path)
+    files = {"job.py": "print(1)", "job.json": json.dumps({"script": "job.py"})}
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+
+    assert "would replace the input" in forerun(*words).stderr
+    assert {name: (tmp_path / name).read_text() for name in files} == files
+
+
+def test_an_earlier_output_is_replaced(forerun, home):
+    (home / "export.jsonl").write_text("old")
+
+    assert forerun("history", "export", home / "export.jsonl").returncode == 0
+    assert (home / "export.jsonl").read_text() != "old"
