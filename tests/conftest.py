@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from forerun.sandbox.ways import check_ways
+from forerun.sandbox.backends import check_ways
 
 
 @pytest.fixture(autouse=True)

@@ -12,9 +12,9 @@ from statistics import median
 
 import numpy as np
 
-from forerun.transfer.default.training import train
-from forerun.transfer.interface import predict
-from forerun.transfer.records import from_rows
+from forerun.machines.default.training import train
+from forerun.machines.interface import predict
+from forerun.machines.records import from_rows
 
 JOB = [sys.executable, str(Path(__file__).parent.parent / "jobs/quota/work.py")]
 JOBS = {"CPU-bound": [], "two threads": ["--threads", "2"], "half waiting": ["--wait", "0.3"]}

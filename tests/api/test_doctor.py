@@ -1,7 +1,7 @@
 import io
 import sys
 
-from forerun.api.doctor import examine
+from forerun.doctor import examine
 from forerun.report.checkup import checkup_text
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from forerun.api.settings import read_policy
+from forerun.config import read_policy
 from forerun.domain.errors import UsageError
 from forerun.domain.workload import Policy
 

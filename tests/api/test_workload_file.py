@@ -3,9 +3,9 @@ import json
 import pytest
 
 import forerun
-from forerun.api.workload_file import read_workload
 from forerun.domain.errors import UsageError
 from forerun.domain.workload import Constraints
+from forerun.requests.workload_file import read_workload
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from forerun.sandbox.ways import check_ways
+from forerun.sandbox.backends import check_ways
 
 WAYS = [status.way for status in check_ways() if status.works] if sys.platform == "linux" else []
 JOB = [sys.executable, "-c", "import sys; held = b'x' * (int(input()) << 20)"]

@@ -51,7 +51,7 @@ def _identity(ordinary):
 
 @functools.cache
 def _why_not(way, ordinary, library):
-    code = "from forerun.sandbox.ways import *\nfor s in check_ways(): print(s.way, s.reason or '')"
+    code = "from forerun.sandbox.backends import *\nfor s in check_ways(): print(s.way, s.reason or '')"
     lines = subprocess.check_output(
         [_python(ordinary), "-c", code],
         env={"PYTHONPATH": library},

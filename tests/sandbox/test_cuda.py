@@ -7,8 +7,8 @@ import sys
 import pytest
 
 from forerun.domain.workload import Limits, Policy, Workload
+from forerun.sandbox.backends import check_ways
 from forerun.sandbox.session import Sandbox
-from forerun.sandbox.ways import check_ways
 
 JOB = """
 import torch

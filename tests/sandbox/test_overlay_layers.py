@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from forerun.sandbox.ways import check_ways
+from forerun.sandbox.backends import check_ways
 
 # No GPFS can be had here, so a real tmpfs is given its name in the mount table.
 BUILD = """

@@ -11,9 +11,9 @@ from forerun.domain.errors import ForerunError
 from forerun.domain.units import MIB
 from forerun.domain.workload import Limits, Policy, Workload
 from forerun.sandbox import session
+from forerun.sandbox.backends import WayStatus, check_ways, diagnose
 from forerun.sandbox.launch import OUTPUT_TAIL_BYTES, SetUpError
 from forerun.sandbox.session import Sandbox
-from forerun.sandbox.ways import WayStatus, check_ways, diagnose
 
 
 @pytest.fixture(params=["namespaces", "landlock", "none"])

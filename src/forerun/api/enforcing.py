@@ -4,13 +4,13 @@ import platform
 from collections.abc import Callable
 from dataclasses import replace
 
-from forerun.api.goals import goal_from
 from forerun.api.plans import plan_for
 from forerun.api.question import Question, name_from
-from forerun.api.settings import home, read_policy
+from forerun.config import home, read_policy
 from forerun.domain.forecast import Progress
 from forerun.domain.plans import Plan
 from forerun.domain.workload import Limits, Workload
+from forerun.requests.goals import goal_from
 
 
 def planned(

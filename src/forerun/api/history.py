@@ -8,14 +8,14 @@ from pathlib import Path
 from shlex import join
 from typing import Any, get_args
 
-from forerun.api.arguments import duration_s, named, one_of
-from forerun.api.settings import home
+from forerun.config import home
 from forerun.domain.errors import ForerunError, UsageError
 from forerun.domain.history import Accuracy, Entry, Imported, Kind
 from forerun.domain.plans import Rightsized
 from forerun.domain.workload import Limits
-from forerun.knowledge.store import Selection, Store
-from forerun.knowledge.whole_files import write_whole
+from forerun.history.store import Selection, Store
+from forerun.history.whole_files import write_whole
+from forerun.requests.values import duration_s, named, one_of
 
 MOST_SCORED = 10_000
 MOST_SHOWN = 40
@@ -59,7 +59,7 @@ def forget(starts: Sequence[str], chosen: Selection, *, everything: bool) -> int
 
 
 def export(chosen: Selection) -> Iterator[str]:
-    from forerun.knowledge.importers.exports import export_lines
+    from forerun.history.importers.exports import export_lines
 
     with Store(home()) as store:
         yield from export_lines(store, chosen)
@@ -71,21 +71,21 @@ def export_to(file: str, chosen: Selection) -> None:
 
 
 def import_from(files: Sequence[str], name: str | None, machine: str | None) -> list[Imported]:
-    from forerun.knowledge.importers.files import import_files
+    from forerun.history.importers.files import import_files
 
     with Store(home()) as store:
         return import_files(store, [Path(file) for file in files], name=name, machine=machine)
 
 
 def accuracy(chosen: Selection) -> list[Accuracy]:
-    from forerun.agent.accuracy import accuracy as score
+    from forerun.history.accuracy import accuracy as score
 
     with Store(home()) as store:
         return score(store.select(replace(chosen, kind="run"), MOST_SCORED))
 
 
 def rightsize(chosen: Selection) -> list[Rightsized]:
-    from forerun.planner.rightsize import rightsized
+    from forerun.planning.rightsize import rightsized
 
     with Store(home()) as store:
         return rightsized(store.every(chosen))
@@ -96,7 +96,7 @@ def past_runs(
 ) -> tuple[str, list[Entry]]:
     """A job's title without secrets, and its finished runs on a machine, the oldest first."""
     from forerun.api.question import job_from
-    from forerun.knowledge.identity import identify
+    from forerun.history.identity import identify
 
     name, file = options["name"], options["workload"]
     if not command and file is None:

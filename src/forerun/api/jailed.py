@@ -1,6 +1,6 @@
 """`python -m` of this is the process in a jail."""
 
-from forerun.api.served import main
+from forerun.server.worker import main
 
 if __name__ == "__main__":
     main()

@@ -10,21 +10,21 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
-from forerun.api.arguments import limits_from, named, switch, text, workload_from
 from forerun.api.question import Question, job_from, name_from
-from forerun.api.scaling import method_from
-from forerun.api.via import anywhere
 from forerun.domain.errors import ForerunError, UsageError
 from forerun.domain.forecast import Forecast
 from forerun.domain.workload import Limits, Policy, Workload
+from forerun.remote.call import anywhere
+from forerun.requests.sizes import method_from
+from forerun.requests.values import limits_from, named, switch, text, workload_from
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator, Mapping, Sequence
     from os import PathLike
 
-    from forerun.agent.learning import Countdown
     from forerun.domain.forecast import Progress
     from forerun.domain.measurement import Measurement
+    from forerun.engine.learning import Countdown
 
 ECVSS_BUDGET_S = 600.0  # as in the paper
 MOST_RERUNS = 3
@@ -94,7 +94,7 @@ def predict(
         ForerunError: The request is wrong, the job failed, or there is no answer. See its `code`.
     """
     began_s = time.monotonic()
-    from forerun.api.settings import home, read_policy
+    from forerun.config import home, read_policy
 
     name, limits = name_from(name), limits_from(cpus, memory, gpus)
     if name and not command and workload is None:
@@ -136,7 +136,7 @@ def predict(
     here = partial(question.forecast, began_s=began_s)
     if on is None or (target := text("on", on)) == platform.node():
         return here(limits)
-    from forerun.api.elsewhere import forecast_on
+    from forerun.engine.cross_machine import forecast_on
 
     file = None if model is None else text("model", model)
     forecast = forecast_on(target, file, job, name, limits, here)
@@ -144,10 +144,10 @@ def predict(
 
 
 def by_name(name: str, on: object, limits: Limits) -> Forecast:
-    from forerun.agent.named import forecast_named
-    from forerun.api.settings import home
+    from forerun.config import home
     from forerun.domain.secrets import Scrubber
-    from forerun.knowledge.store import Store
+    from forerun.estimators.recall.named import forecast_named
+    from forerun.history.store import Store
 
     with Store(home()) as store:
         machine = None if on is None else text("on", on)
@@ -196,9 +196,9 @@ def runs(
 ) -> Iterator[Measurement]:
     require_linux("Measuring a job")
 
-    from forerun.agent.learning import more_memory_bytes, run_and_learn
-    from forerun.agent.session import Session
-    from forerun.api.settings import home, read_policy
+    from forerun.config import home, read_policy
+    from forerun.engine.learning import more_memory_bytes, run_and_learn
+    from forerun.engine.session import Session
 
     policy = read_policy({"history": history})
     offset = os.lseek(0, 0, os.SEEK_CUR) if workload.stdin else None

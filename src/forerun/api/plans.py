@@ -8,21 +8,21 @@ import time
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from forerun.allocate.order import Order
-from forerun.allocate.sizing import thread_variables
-from forerun.allocate.writers import written
-from forerun.api.arguments import limits_from, named, switch, text
-from forerun.api.goals import goal_from
 from forerun.api.jobs import by_name, require_linux
 from forerun.api.question import Question, job_from, name_from
-from forerun.api.scaling import method_from
-from forerun.api.settings import home, read_policy
-from forerun.api.via import anywhere
+from forerun.config import home, read_policy
 from forerun.domain.errors import ForerunError, UsageError
 from forerun.domain.plans import Plan
 from forerun.domain.workload import Constraints, Limits
-from forerun.planner.choice import choose
-from forerun.planner.goal import Goal, Site
+from forerun.planning.choice import choose
+from forerun.planning.goal import Goal, Site
+from forerun.remote.call import anywhere
+from forerun.requests.goals import goal_from
+from forerun.requests.sizes import method_from
+from forerun.requests.values import limits_from, named, switch, text
+from forerun.schedulers.job import Order
+from forerun.schedulers.sizing import thread_variables
+from forerun.schedulers.writers import written
 from forerun.telemetry.machine import capacity
 
 if TYPE_CHECKING:
@@ -131,7 +131,7 @@ def plan(
 
 
 def plan_for(question: Question, goal: Goal, machines: Sequence[str], *, check: bool) -> Plan:
-    from forerun.api import machines as profiles
+    from forerun.machines import registry as profiles
 
     here = platform.node()
     names = dict.fromkeys(machines or [here, *(profile.name for profile in profiles.every())])
@@ -147,7 +147,7 @@ def plan_for(question: Question, goal: Goal, machines: Sequence[str], *, check: 
     def site(name: str) -> Site:
         if name == here:
             return replace(_this_site(free), check=tried if check else None)
-        from forerun.api.elsewhere import forecast_on
+        from forerun.engine.cross_machine import forecast_on
 
         there = forecast_on(name, None, question.job, question.name, limits, lambda _: free)
         cores, memory_bytes = others[name].cores, others[name].ram_bytes
@@ -163,9 +163,9 @@ def _this_site(free: Forecast) -> Site:
 
 
 def _for_steps(question: Question, goal: Goal, loop: object) -> Plan:
-    from forerun.planner.stepping import choose_for_steps
-    from forerun.probe.leap.trace import Place
-    from forerun.probe.steps import StepTimer
+    from forerun.estimators.leap.trace import Place
+    from forerun.estimators.step_timer import StepTimer
+    from forerun.planning.stepping import choose_for_steps
 
     place = None
     if loop is not None:

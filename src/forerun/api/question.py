@@ -8,16 +8,16 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from forerun.allocate.sizing import thread_variables
-from forerun.api.arguments import text, workload_from
-from forerun.api.scaling import with_sizes
 from forerun.domain.errors import UsageError
 from forerun.domain.workload import Limits, Method, Policy, Workload
+from forerun.requests.sizes import with_sizes
+from forerun.requests.values import text, workload_from
+from forerun.schedulers.sizing import thread_variables
 
 if TYPE_CHECKING:
-    from forerun.agent.session import Session
     from forerun.domain.forecast import Forecast, Progress
-    from forerun.knowledge.store import Store
+    from forerun.engine.session import Session
+    from forerun.history.store import Store
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,15 +31,15 @@ class Question:
     open_store: Callable[[Path], Store] | None = None
 
     def session(self, limits: Limits) -> Session:
-        from forerun.agent.session import Session
-        from forerun.knowledge.store import Store
+        from forerun.engine.session import Session
+        from forerun.history.store import Store
 
         return Session(
             self.job, limits, self.policy, self.home, self.name, self.open_store or Store
         )
 
     def forecast(self, limits: Limits, began_s: float | None = None) -> Forecast:
-        from forerun.agent.controller import Controller
+        from forerun.engine.controller import Controller
 
         began_s = began_s or time.monotonic()
         with self.session(limits) as session:
@@ -68,6 +68,6 @@ def job_from(
         return with_sizes(workload_from(command, cwd, env), knobs, dataset)
     if command or cwd is not None or dataset is not None:
         raise UsageError("A workload file names the command, its folder and its dataset itself.")
-    from forerun.api.workload_file import read_workload
+    from forerun.requests.workload_file import read_workload
 
     return read_workload(Path(text("workload", file)), env, knobs)

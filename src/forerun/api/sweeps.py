@@ -5,19 +5,19 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from forerun.api import sweep_jobs
-from forerun.api.arguments import limits_from, workload_from
-from forerun.api.goals import prices_from
 from forerun.api.jobs import require_linux
 from forerun.api.question import Question
-from forerun.api.settings import home, read_policy
-from forerun.api.via import anywhere
+from forerun.config import home, read_policy
 from forerun.domain.errors import ForerunError, UsageError
 from forerun.domain.forecast import Forecast, Progress
 from forerun.domain.plans import Sweep
 from forerun.domain.workload import Method
-from forerun.planner.sweep import Command, Prober
-from forerun.planner.sweep import sweep as forecast_all
+from forerun.planning.sweep import Command, Prober
+from forerun.planning.sweep import sweep as forecast_all
+from forerun.remote.call import anywhere
+from forerun.requests import sweep_jobs
+from forerun.requests.goals import prices_from
+from forerun.requests.values import limits_from, workload_from
 
 JOBS_OWN = ("job_failed", "stalled", "command_not_found", "command_not_executable")
 

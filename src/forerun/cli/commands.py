@@ -90,7 +90,7 @@ def predict(
             found.append(jobs.predict(command, on=target, on_progress=on_progress, **options))
             options["fresh"] = False  # One probe serves every machine.
     if command:  # So this is Linux.
-        from forerun.api.piped import with_piped_input
+        from forerun.requests.piped_input import with_piped_input
 
         found = list(map(with_piped_input, found))
     write_page(found[0])
@@ -131,9 +131,9 @@ def run(
       forerun run --deadline 10m -- python train.py
     """
     from forerun.api import jobs
-    from forerun.api.arguments import limits_from, workload_from
     from forerun.report import outputs
     from forerun.report.countdown import countdown
+    from forerun.requests.values import limits_from, workload_from
 
     check_output("json_file")
     workload, limits = workload_from(command, None, None), limits_from(**allocation)
@@ -151,7 +151,7 @@ def doctor(as_json: bool) -> int:
 
     Exits with 1 if no job can be probed safely here.
     """
-    from forerun.api.doctor import examine
+    from forerun.doctor import examine
     from forerun.report.as_json import result_json
     from forerun.report.checkup import checkup_text
 

@@ -13,8 +13,8 @@ from forerun.cli.planning import sweep_and_show, sweep_options
 from forerun.cli.signals import unwind_on_termination
 
 if TYPE_CHECKING:
-    from forerun.api.fleet_nodes import Fleet
     from forerun.domain.fleet import Node
+    from forerun.remote.fleet_nodes import Fleet
 
 _cluster = shared.together(
     click.option("--address", metavar="HOST:PORT", help="Ray's, or auto (default: RAY_ADDRESS)."),
@@ -31,7 +31,7 @@ _goal = shared.together(
 
 
 def _joined(options: dict[str, Any]) -> "AbstractContextManager[Fleet]":
-    from forerun.api.fleet_nodes import joined
+    from forerun.remote.fleet_nodes import joined
 
     unwind_on_termination()
     return joined(options.pop("address"), options.pop("only"), options.pop("wait"))
@@ -47,7 +47,7 @@ def _status(nodes: "Sequence[Node]") -> int:
 
 
 def _profiles(words: Sequence[str], as_json: bool, options: dict[str, Any]) -> int:
-    from forerun.api.fleet import profiles
+    from forerun.remote.fleet import profiles
     from forerun.report.as_json import items_json
     from forerun.report.fleet import nodes_text
 
@@ -89,7 +89,7 @@ def calibrate(command: tuple[str, ...], name: str | None, as_json: bool, **optio
 @shared.as_json
 def predict(as_json: bool, **options: Any) -> int:
     """Forecast COMMAND on one node of each kind of hardware."""
-    from forerun.api.fleet import forecasts
+    from forerun.remote.fleet import forecasts
     from forerun.report.as_json import items_json
     from forerun.report.forecast import forecast_text
     from forerun.report.text import one_line
@@ -108,7 +108,7 @@ def predict(as_json: bool, **options: Any) -> int:
 @shared.as_json
 def plan(as_json: bool, **options: Any) -> None:
     """Find the node on which COMMAND meets its deadline at least cost."""
-    from forerun.api.fleet import place
+    from forerun.remote.fleet import place
     from forerun.report.as_json import result_json
     from forerun.report.fleet import placement_text
 
@@ -122,7 +122,7 @@ def plan(as_json: bool, **options: Any) -> None:
 @_goal
 def run(**options: Any) -> int:
     """Plan COMMAND, and run it on the chosen node under the plan's limits."""
-    from forerun.api import fleet
+    from forerun.remote import fleet
     from forerun.report.fleet import placement_text
 
     with _joined(options) as cluster:
@@ -138,7 +138,7 @@ def sweep(**options: Any) -> None:
     """Forecast a sweep, with its probes spread over like nodes."""
     from functools import partial
 
-    from forerun.api import fleet
+    from forerun.remote import fleet
 
     with _joined(options) as cluster:
         sweep_and_show(partial(fleet.sweep, cluster), **options)
@@ -152,7 +152,7 @@ def sweep(**options: Any) -> None:
 @shared.command
 def collect(command: tuple[str, ...], output: str, **options: Any) -> int:
     """Run `model collect` on every node, into one table."""
-    from forerun.api import fleet
+    from forerun.remote import fleet
     from forerun.report.text import one_line
 
     check_output("output")
@@ -166,7 +166,7 @@ def collect(command: tuple[str, ...], output: str, **options: Any) -> int:
 @_cluster
 def pool(**options: Any) -> int:
     """Give this machine and every node each other's history."""
-    from forerun.api import fleet
+    from forerun.remote import fleet
 
     with _joined(options) as cluster:
         added, failed = fleet.pool(cluster)

@@ -30,22 +30,22 @@ def machine(context: click.Context, as_json: bool) -> None:
 @as_json
 def show(name: str | None, fresh: bool, output: str | None, as_json: bool) -> None:
     """Show a machine's profile. The first look at this one takes about 8 s."""
-    from forerun.api import machines
+    from forerun.machines import registry
 
     check_output("output")
     if name and fresh:
         raise click.UsageError("Only this machine can be measured. Drop the name or --fresh.")
-    _show(machines.machine(name) if name else machines.this_machine(fresh=fresh), output, as_json)
+    _show(registry.machine(name) if name else registry.this_machine(fresh=fresh), output, as_json)
 
 
 @machine.command("list")
 @as_json
 def list_(as_json: bool) -> None:
     """List the known machines."""
-    from forerun.api import machines
+    from forerun.machines import registry
     from forerun.report import machines as report
 
-    found = machines.every()
+    found = registry.every()
     print(report.list_json(found) if as_json else report.list_text(found, sys.stdout), flush=True)
 
 
@@ -55,18 +55,18 @@ def list_(as_json: bool) -> None:
 @as_json
 def add(file: str, name: str | None, as_json: bool) -> None:
     """Add another machine's profile. One of the same name is replaced."""
-    from forerun.api import machines
+    from forerun.machines import registry
 
-    _show(machines.add(file, name), None, as_json)
+    _show(registry.add(file, name), None, as_json)
 
 
 @machine.command()
 @click.argument("name")
 def remove(name: str) -> None:
     """Forget a machine's profile."""
-    from forerun.api import machines
+    from forerun.machines import registry
 
-    machines.remove(name)
+    registry.remove(name)
 
 
 @machine.command(context_settings={"allow_interspersed_args": False})
@@ -82,17 +82,17 @@ def calibrate(
     With no COMMAND, five built-in tasks are timed. A COMMAND runs for real; calibrate with the
     same job on both machines.
     """
-    from forerun.api import machines
+    from forerun.machines import registry
 
     check_output("output")
-    _show(machines.calibrate(command, name), output, as_json)
+    _show(registry.calibrate(command, name), output, as_json)
 
 
 def _show(profile: "Profile", output: str | None, as_json: bool) -> None:
-    from forerun.api import machines
+    from forerun.machines import registry
     from forerun.report.as_json import result_json
     from forerun.report.machines import profile_text
 
     if output:
-        machines.save(profile, output)
+        registry.save(profile, output)
     print(result_json(profile) if as_json else profile_text(profile, sys.stdout), flush=True)

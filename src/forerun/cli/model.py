@@ -29,7 +29,7 @@ def model() -> None:
     """Learn run time across machines and resource levels, from record tables."""
 
 
-@model.command()
+@models.command()
 @_records
 @click.option("-o", "--output", required=True, metavar="MODEL", help="The file to write.")
 @_history
@@ -46,12 +46,12 @@ def train(
     records: str | None, output: str, history: bool, columns: tuple[str, ...], **how: Any
 ) -> None:
     """Train a model on a record table."""
-    from forerun.api import model
+    from forerun.machines import models
     from forerun.report.predictions import trained_text
 
     check_output("output")
-    found = model.records_from(records, columns, history=history)
-    model.train(found, output, **how)
+    found = models.records_from(records, columns, history=history)
+    models.train(found, output, **how)
     counts = len(found), len(found.environments()[0]), len(found.tasks.keys)
     print(trained_text(output, *counts), flush=True)
     if not (found.tasks.names or found.resources.names or found.hardware.names):
@@ -62,24 +62,24 @@ def train(
         )
 
 
-@model.command()
+@models.command()
 @click.argument("model_file", metavar="MODEL")
 @click.argument("rows")
 @_calibrate
 @_columns
 def predict(model_file: str, rows: str, calibrate: str | None, columns: tuple[str, ...]) -> None:
     """Print ROWS as CSV, with predicted_s and its 90% range, low_s to high_s."""
-    from forerun.api import model
+    from forerun.machines import models
     from forerun.report.predictions import write_predictions
     from forerun.report.text import one_line
 
-    asked, ranges, notes = model.predict(model_file, rows, calibrate, columns)
+    asked, ranges, notes = models.predict(model_file, rows, calibrate, columns)
     write_predictions(sys.stdout, asked.names, asked.cells, zip(*ranges, strict=True))
     for note in notes:
         click.echo(f"forerun: {one_line(note)}", err=True)
 
 
-@model.command()
+@models.command()
 @click.argument("model_file", metavar="MODEL")
 @click.argument("rows")
 @click.option(
@@ -96,10 +96,10 @@ def suggest(
     model_file: str, rows: str, runs: int, calibrate: str | None, columns: tuple[str, ...]
 ) -> None:
     """Print the ROWS that are best to run on a new machine, so as to predict the others."""
-    from forerun.api import model
+    from forerun.machines import models
     from forerun.report.predictions import write_rows
 
-    asked, chosen = model.suggest(model_file, rows, calibrate, columns, runs)
+    asked, chosen = models.suggest(model_file, rows, calibrate, columns, runs)
     blank = [] if "time_s" in asked.names or columns else ["time_s"]
     cells = ([*asked.cells[at], *[""] * len(blank)] for at in chosen)
     write_rows(sys.stdout, [*asked.names, *blank], cells)
@@ -112,7 +112,7 @@ def _counts(_context: click.Context, _option: click.Parameter, given: str) -> tu
     return tuple(sorted(set(map(int, words))))
 
 
-@model.command()
+@models.command()
 @_records
 @click.option("-o", "--output", metavar="FOLDER", help="Write the table, JSON and plots there.")
 @_history
@@ -137,22 +137,22 @@ def evaluate(
     **protocol: Any,
 ) -> None:
     """Compare the models on machines that they have not seen."""
-    from forerun.api import model
     from forerun.domain.scores import Protocol
+    from forerun.machines import models
     from forerun.report import scores
     from forerun.report.progress import progress_bar
 
     check_output("output", "scores.md", "scores.json")
-    found = model.records_from(records, columns, history=history)
+    found = models.records_from(records, columns, history=history)
     write = scores.writer(output) if output else None
     with progress_bar(sys.stderr) as on_step:
-        result = model.evaluate(found, methods, loss, Protocol(**protocol), on_step)
+        result = models.evaluate(found, methods, loss, Protocol(**protocol), on_step)
     print(scores.scores_json(result) if as_json else scores.scores_text(result), flush=True)
     if write:
         write(result)
 
 
-@model.command(context_settings={"allow_interspersed_args": False})
+@models.command(context_settings={"allow_interspersed_args": False})
 @click.argument("command", nargs=-1, type=click.UNPROCESSED, metavar="-- COMMAND...")
 @click.option("-o", "--output", required=True, metavar="RECORDS", help="The table to add to.")
 @click.option("--name", metavar="NAME", help="The task's name in the table (default: COMMAND).")
@@ -162,8 +162,8 @@ def evaluate(
 @click.option("--sandbox", metavar="WAY", help="As for predict. With none, real files change.")
 def collect(command: tuple[str, ...], **options: Any) -> int:
     """Time COMMAND whole, in a sandbox, at each resource level. Run it again to resume."""
-    from forerun.api.collecting import collect
     from forerun.cli.signals import unwind_on_termination
+    from forerun.machines.collecting import collect
     from forerun.report.text import one_line
 
     check_output("output")

@@ -30,7 +30,7 @@ def check_output(parameter: str, *names_within: str) -> None:
 
 
 def _stored_file(path: str) -> str | None:
-    from forerun.api.settings import home, settings_path
+    from forerun.config import home, settings_path
 
     folder, real = home().resolve(), Path(os.path.realpath(path))
     reserved = real.parent == folder and re.search(r"\.(sqlite(-\w+)?|reserve)$", real.name)
@@ -60,7 +60,7 @@ def _paths_named(parameters: Mapping[str, Any]) -> Iterator[str | Path]:
             if isinstance(word, str) and name not in _NOT_PATHS:
                 yield from (word, *_BETWEEN_PATHS.split(word))
     if file := parameters.get("workload"):
-        from forerun.api.workload_file import read_workload
+        from forerun.requests.workload_file import read_workload
 
         job = read_workload(Path(file), None, parameters.get("knobs") or {})
         yield from (job.cwd / word for word in _paths_named({"command": job.command}))

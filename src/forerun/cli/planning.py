@@ -56,7 +56,7 @@ def plan(command: tuple[str, ...], as_json: bool, report: str | None, **options:
 
     unwind_on_termination()
     if command:
-        from forerun.api.piped import refuse_piped_input
+        from forerun.requests.piped_input import refuse_piped_input
 
         refuse_piped_input()
     write_page = page_writer(report, command, options)
@@ -75,10 +75,10 @@ def plan(command: tuple[str, ...], as_json: bool, report: str | None, **options:
 def planned_aloud(job: "Workload", limits: "Limits", *request: object) -> "tuple[Workload, Limits]":
     """For `run --deadline`, whose standard output is the job's."""
     from forerun.api.enforcing import planned
-    from forerun.api.piped import refuse_piped_input
     from forerun.report.plans import plan_line
     from forerun.report.progress import live_progress
     from forerun.report.text import many_lines
+    from forerun.requests.piped_input import refuse_piped_input
 
     refuse_piped_input()
     deadline, name, history = request
@@ -164,7 +164,7 @@ def sweep_and_show(
 @click.command(hidden=True)
 def answer() -> None:
     """The other end of --via: read a call on standard input, and answer it."""
-    from forerun.api import answering
+    from forerun.remote import endpoint
 
     unwind_on_termination()
-    answering.answer(sys.stdin.readline(), lambda line: print(line, flush=True))
+    endpoint.answer(sys.stdin.readline(), lambda line: print(line, flush=True))

@@ -33,6 +33,6 @@ def serve(**options: Any) -> None:
     """
     os.environ.setdefault("OTEL_INSTRUMENTATION_A2A_SDK_ENABLED", "false")  # Its old tracing.
     with needing("serve", "The server"):
-        from forerun.serve import server
+        from forerun.server import server
 
     server.serve(**options)

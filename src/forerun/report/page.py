@@ -11,10 +11,10 @@ from forerun.domain.forecast import Estimate, Forecast, Phase
 from forerun.domain.history import Entry
 from forerun.domain.plans import Option, Plan
 from forerun.domain.units import format_bytes, format_duration
+from forerun.machines.quota import under_quota
 from forerun.report import charts
 from forerun.report.forecast import rounded_up
 from forerun.report.text import cores, many_lines
-from forerun.transfer.quota import under_quota
 
 LEVELS = (0.25, 0.35, 0.5, 0.7, 1, 1.5, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128)
 

@@ -7,13 +7,13 @@ from typing import TextIO
 from rich.table import Table
 from rich.text import Text
 
-from forerun.allocate.sizing import memory_of
 from forerun.domain.forecast import Estimate
 from forerun.domain.plans import Plan, Steps, System
 from forerun.domain.units import MIB, format_bytes, format_duration
 from forerun.report.forecast import noted, warning_rows
 from forerun.report.terminal import console_for, labelled_rows, rendered
 from forerun.report.text import counted, one_line
+from forerun.schedulers.sizing import memory_of
 
 _NOTES = {
     "ray": "Ray books these resources, but does not enforce them.",

@@ -6,7 +6,6 @@ from typing import TextIO
 
 from rich.text import Text
 
-from forerun.allocate.writers import slurm_options
 from forerun.domain.plans import Resources, Rightsized, Sweep, SweptJob
 from forerun.domain.units import format_bytes, format_duration
 from forerun.report.forecast import noted, warning_rows
@@ -14,6 +13,7 @@ from forerun.report.plans import money, span
 from forerun.report.predictions import write_rows
 from forerun.report.terminal import console_for, labelled_rows, rendered
 from forerun.report.text import counted, one_line
+from forerun.schedulers.writers import slurm_options
 
 _FIGURES = ("predicted_s", "low_s", "high_s", "cpu_cores", "ram_bytes", "safe_ram_bytes", "cost")
 

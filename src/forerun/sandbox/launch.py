@@ -60,7 +60,7 @@ class Keeper:
         self._closed = False
         try:
             self._process = start_helper(
-                "keeper",
+                "supervisor",
                 str(reports_in),
                 str(lock_fd),
                 pass_fds=(reports_in, lock_fd),

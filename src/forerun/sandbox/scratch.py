@@ -9,8 +9,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from forerun.domain.errors import ForerunError
+from forerun.sandbox.helper.cleanup import CGROUPS_FILE, clear_if_abandoned
 from forerun.sandbox.helper.files import entries, remove_tree
-from forerun.sandbox.helper.janitor import CGROUPS_FILE, clear_if_abandoned
 from forerun.sandbox.helper.mounts import file_system_of, mount_table
 from forerun.sandbox.launch import start_helper
 
@@ -31,7 +31,7 @@ class Scratch:
         with suppress(OSError):  # Some file systems have no locks.
             fcntl.flock(self.lock_fd, fcntl.LOCK_SH)
         self._janitor = start_helper(
-            "janitor", str(self.folder), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+            "cleanup", str(self.folder), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
         )
         self.note_cgroups(())
         self.channel = self.folder / "channel"

@@ -10,11 +10,11 @@ from typing import Self
 from forerun.domain.errors import ForerunError, UsageError
 from forerun.domain.files import FileUse
 from forerun.domain.workload import Limits, Policy, Workload
+from forerun.sandbox.backends import WAYS, Way, WayStatus, diagnose, open_scratch, try_way
 from forerun.sandbox.ceilings import Ceilings, protective_ceilings
 from forerun.sandbox.helper.protocol import Plan
 from forerun.sandbox.job import Job, Outcome
 from forerun.sandbox.launch import SetUpError
-from forerun.sandbox.ways import WAYS, Way, WayStatus, diagnose, open_scratch, try_way
 from forerun.telemetry.gpu import limit_gpus
 
 __all__ = ["Job", "Outcome", "Sandbox"]

@@ -17,8 +17,8 @@ from inotify_simple import Event, INotify, flags
 
 from forerun.domain.files import FileUse
 from forerun.domain.workload import Workload
-from forerun.telemetry.haunts import haunts
 from forerun.telemetry.kernel_files import read_text
+from forerun.telemetry.watch_roots import haunts
 
 _EVENTS = flags.CLOSE_NOWRITE | flags.CLOSE_WRITE | flags.CREATE | flags.MOVED_TO | flags.ONLYDIR
 _MOST_EVENTS = 2000  # in one folder, which from then on counts as a whole

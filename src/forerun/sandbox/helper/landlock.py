@@ -5,9 +5,9 @@ import os
 import struct
 
 from forerun.sandbox.helper import file_guard, kernel, process_guard, seccomp, socket_guard
+from forerun.sandbox.helper.cleanup import LEFTOVERS_FILE
 from forerun.sandbox.helper.confinement import Confinement
 from forerun.sandbox.helper.devices import device_paths
-from forerun.sandbox.helper.janitor import LEFTOVERS_FILE
 from forerun.sandbox.helper.mounts import is_within
 from forerun.sandbox.helper.protocol import Plan, Step
 from forerun.sandbox.helper.view import View

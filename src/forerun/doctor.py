@@ -1,0 +1,111 @@
+"""Try what a probe relies on, and say what to do about anything that fails."""
+
+import os
+import platform
+from collections.abc import Iterator
+
+from forerun import __version__
+from forerun.api.jobs import require_linux
+from forerun.config import read_policy, settings_path
+from forerun.domain.checkup import Check, Checkup
+from forerun.domain.errors import ForerunError
+from forerun.domain.units import GIB, format_bytes
+
+_WAYS = {
+    "namespaces": "A job writes to throw-away overlays, and has its own processes and network.",
+    "landlock": "A job writes only to a scratch copy of its folder.",
+}
+_LIMITS = {
+    "cpus": ("CPU limit", "--cpus"),
+    "memory": ("memory limit", "--memory"),
+    "processes": ("process limit", "The cap on a probe's processes"),
+}
+_CGROUP_REMEDY = (
+    "Give forerun a cgroup that it can write. With systemd, start it under "
+    "`systemd-run --user --scope -p Delegate=yes`."
+)
+
+
+def examine() -> Checkup:
+    try:
+        require_linux("Probing or measuring a job")
+    except ForerunError as error:
+        system = Check(name="system", works=False, detail=_system(), remedy=error.message)
+        return Checkup(can_probe=False, sandbox=None, checks=(system, _settings()))
+    ways = tuple(_ways())
+    sandbox = next((check.name for check in ways if check.works), None)
+    system = Check(name="system", works=True, detail=_system())
+    return Checkup(
+        can_probe=sandbox is not None,
+        sandbox=sandbox,
+        checks=(system, _capacity(), *ways, *_limits(), *_gpus(), _settings()),
+    )
+
+
+def _system() -> str:
+    return (
+        f"forerun {__version__}, Python {platform.python_version()}, "
+        f"{platform.system()} {platform.release()} on {platform.machine()}"
+    )
+
+
+def _capacity() -> Check:
+    from forerun.telemetry.machine import capacity
+
+    usable = capacity()
+    detail = (
+        f"{usable.cores:g} {'core' if usable.cores == 1 else 'cores'} and "
+        f"{format_bytes(usable.memory_bytes)} of memory, "
+        f"{format_bytes(usable.available_bytes)} free"
+    )
+    return Check(name="capacity", works=True, detail=detail)
+
+
+def _ways() -> Iterator[Check]:
+    from forerun.sandbox.backends import check_ways
+
+    for status in check_ways():
+        detail = status.reason or _WAYS[status.way]
+        yield Check(name=status.way, works=status.works, detail=detail, remedy=status.remedy)
+
+
+def _limits() -> Iterator[Check]:
+    from forerun.sandbox.cgroup import JobCgroup
+
+    with JobCgroup(cpus=0.5, memory_bytes=GIB, max_processes=1000) as cgroup:
+        unenforced = cgroup.unenforced
+    for key, (name, subject) in _LIMITS.items():
+        if key in unenforced:
+            detail = f"{subject} can't be enforced by a cgroup."
+            yield Check(name=name, works=False, detail=detail, remedy=_CGROUP_REMEDY)
+        else:
+            yield Check(name=name, works=True, detail=f"{subject} is enforced by a cgroup.")
+
+
+def _gpus() -> Iterator[Check]:
+    from forerun.telemetry.gpu import list_gpus
+
+    gpus = list_gpus()
+    if not gpus:
+        yield Check(name="GPU", works=None, detail="None found. A job on the CPU needs none.")
+    for gpu in gpus:
+        if gpu.unified:
+            memory = "shares the machine's memory"
+        else:
+            memory = format_bytes(gpu.capacity_bytes) if gpu.capacity_bytes else "memory unknown"
+        yield Check(name=f"GPU {gpu.index}", works=True, detail=f"{gpu.name}, {memory}")
+
+
+def _settings() -> Check:
+    try:
+        policy = read_policy({})
+    except ForerunError as error:
+        remedy = "Correct or remove that setting; `forerun predict` stops at it."
+        return Check(name="settings", works=False, detail=error.message, remedy=remedy)
+    path = settings_path()
+    detail = (
+        f"budget {policy.budget_s:g} s, sandbox {policy.sandbox}, "
+        f"network {'on' if policy.network else 'off'}; "
+        f"{'the file is' if os.path.exists(path) else 'no file at'} {path}"
+    )
+    return Check(name="settings", works=True, detail=detail)

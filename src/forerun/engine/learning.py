@@ -1,0 +1,160 @@
+"""Run a job for real, hold it against its forecast, and remember it."""
+
+import signal
+import time
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack
+from dataclasses import replace
+
+from forerun.domain.errors import ForerunError, UsageError
+from forerun.domain.forecast import Forecast
+from forerun.domain.history import Basis, Entry, Status
+from forerun.domain.measurement import Measurement, Notice
+from forerun.domain.units import MIB, format_bytes, format_duration
+from forerun.domain.workload import Limits
+from forerun.engine.probe_locks import Turns
+from forerun.engine.session import Session
+from forerun.engine.verification import with_failures
+from forerun.estimators.recall.blend import DISAGREE, differ, is_erratic
+from forerun.sandbox.direct import run_direct
+from forerun.telemetry.machine import capacity
+from forerun.telemetry.opens import FileWatch
+
+Countdown = Callable[[Forecast], AbstractContextManager[None]]
+Expectation = tuple[Forecast | None, Basis | None, bool]
+LEAST_DRIFT_S = 1.0
+LONE_DISAGREE = 1.5  # One probe or run is itself noisy.
+_TIMED_OUT = (124, 128 + signal.SIGXCPU, 128 + signal.SIGALRM)
+
+
+def run_and_learn(session: Session, countdown: Countdown | None) -> Measurement:
+    """`countdown` is entered while the job runs, if there is a forecast for it."""
+    if not session.store:
+        measurement = run_direct(session.workload, session.limits)
+        notices = _memory_advice(measurement, session.limits)
+        return replace(measurement, warnings=(*measurement.warnings, *notices, *session.notices))
+    forecast, *_ = expectation = _expectation(session)
+    with ExitStack() as stack:
+        stack.enter_context(Turns(session.home, session.identity.host).in_front())
+        watch = FileWatch(session.workload)
+        stack.callback(watch.stop)
+
+        def started(pids: Callable[[], frozenset[int]]) -> None:
+            watch.start(pids)  # Not sooner: a fork is safest with one thread.
+            if countdown and forecast:
+                stack.enter_context(countdown(forecast))
+
+        since_s = time.time()
+        measurement = run_direct(session.workload, session.limits, started)
+    entry = _held_against(session, measurement, expectation)
+    session.keep(entry, watch.stop(), since_s)
+    return _told(session, measurement, entry)
+
+
+def learn_reported(session: Session, measurement: Measurement, machine: str | None) -> Measurement:
+    """Nobody watched this run's files, so they are taken to be those of its probe."""
+    store, recall, here = session.store, session.recall, session.identity.machine
+    if not store or not recall:
+        raise ForerunError("history_unavailable", session.notices[0].message)
+    if machine not in (None, here) or not session.workload.command[0]:
+        if not session.name:
+            raise UsageError("A run on another machine is known by its name. Give one.")
+        entry = _held_against(session, measurement, (None, None, False))
+        entry = replace(entry, kind="import", source="report", machine=machine or here)
+        session.keep_marked(entry := replace(entry, host=None, job=None, family=None), None)
+        return _told(session, measurement, entry)
+    entry = _held_against(session, measurement, _expectation(session))
+    marks = store.marks(recall.valid[0].fingerprint) if recall.valid else None
+    session.keep_marked(entry, marks)
+    message = "No probe has seen this job's files, so the run is found only by a name, if any."
+    unseen = () if marks else (Notice("not_probed", message),)
+    return _told(session, replace(measurement, warnings=unseen), entry)
+
+
+def _held_against(session: Session, measurement: Measurement, expectation: Expectation) -> Entry:
+    (forecast, basis, trusted), status = expectation, _status(measurement)
+    return replace(
+        session.entry("run", status),
+        wall_s=measurement.wall_s,
+        cpu_cores=measurement.cpu_cores,
+        ram_bytes=measurement.ram_bytes,
+        drift=_drift(measurement, forecast) if trusted and status == "finished" else None,
+        forecast=forecast and replace(forecast, phases=()),
+        basis=basis,
+        measurement=measurement,
+    )
+
+
+def _told(session: Session, measurement: Measurement, entry: Entry) -> Measurement:
+    drift, forecast = entry.drift, entry.forecast
+    notices = [_drifted(drift, forecast)] if drift and forecast else []
+    notices += _memory_advice(measurement, session.limits)
+    return replace(
+        measurement,
+        id=None if session.notices else entry.id,
+        forecast_wall_s=forecast.wall_s.value if forecast else None,
+        warnings=(*measurement.warnings, *notices, *session.notices),
+    )
+
+
+def more_memory_bytes(measurement: Measurement, limits: Limits) -> int | None:
+    """The limit to try next, if the job ran out at its own and the machine has more."""
+    if not measurement.out_of_memory or not measurement.exit_code or not limits.memory_bytes:
+        return None
+    larger_bytes = min(2 * limits.memory_bytes, capacity().memory_bytes)
+    return larger_bytes if larger_bytes > limits.memory_bytes else None
+
+
+def _memory_advice(measurement: Measurement, limits: Limits) -> list[Notice]:
+    if not measurement.out_of_memory:
+        return []
+    least_bytes = limits.memory_bytes or measurement.ram_bytes
+    message = (
+        f"The job needs more than {format_bytes(least_bytes)}, by how much is not known. "
+        f"Ask for --memory {-(-2 * least_bytes // MIB)}M."
+    )
+    return [Notice("out_of_memory", message)]
+
+
+def _expectation(session: Session) -> Expectation:
+    """The forecast, what it was before calibration, and whether a miss would mean drift."""
+    with session.forgiving():
+        recall = session.recall
+        if recall and (recalled := recall.best(session.limits, session.policy)):
+            basis = recalled.basis
+            if basis.distance and recalled.objection:
+                return None, basis, False
+            forecast = session.calibrate(recalled.forecast, basis.method)[0]
+            erratic = is_erratic([entry for entry in recall.valid if entry.kind == "run"])
+            trusted = (basis.method == "runs" or forecast.confidence == "high") and not erratic
+            return with_failures(forecast, recall.valid), basis, trusted and not recalled.outdated
+        answer = session.store and session.store.last_answer(session.identity.job)
+        if answer and answer.forecast and answer.forecast.method != "recall":
+            return answer.forecast, None, False
+    return None, None, False
+
+
+def _status(measurement: Measurement) -> Status:
+    if measurement.out_of_memory:
+        return "out_of_memory"
+    if measurement.exit_code in _TIMED_OUT:
+        return "timeout"
+    return "failed" if measurement.exit_code else "finished"
+
+
+def _drift(measurement: Measurement, forecast: Forecast | None) -> float | None:
+    if not forecast or not (wall := forecast.wall_s).value or not wall.high:
+        return None
+    true_s = measurement.wall_s
+    ratio = DISAGREE if len(forecast.evidence.entries) > 1 else LONE_DISAGREE
+    surprising = differ(true_s, wall.value, ratio) and not wall.low <= true_s <= wall.high
+    return true_s / wall.value if surprising and abs(true_s - wall.value) > LEAST_DRIFT_S else None
+
+
+def _drifted(ratio: float, forecast: Forecast) -> Notice:
+    return Notice(
+        "drift",
+        f"The job took {ratio:.2g} times the {format_duration(forecast.wall_s.value or 0)} that "
+        "were forecast, so this machine may have changed. What forerun knew of it is outdated, "
+        "and each job will be probed again.",
+    )

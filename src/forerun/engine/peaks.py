@@ -1,0 +1,45 @@
+"""A job's memory hardly hangs on its CPU limit, so its real runs under any limit count."""
+
+from dataclasses import replace
+from shlex import join
+
+from forerun.domain.estimates import RAM_MARGIN, safe
+from forerun.domain.forecast import Estimate, Forecast, doubted
+from forerun.domain.history import Entry
+from forerun.domain.units import format_bytes
+from forerun.engine.session import Session
+
+MOST_RUNS = 6
+
+
+def with_memory_at_other_quotas(session: Session, forecast: Forecast) -> Forecast:
+    run, ram = _latest_run(session), forecast.ram_bytes
+    if not run or not ram or ram.high is None:
+        return forecast
+    peak_bytes = run.ram_bytes or 0
+    if run.status == "finished" and peak_bytes > ram.high:
+        message = f"A real run needed {format_bytes(peak_bytes)}, which is more than a probe saw."
+        forecast = replace(forecast, ram_bytes=safe(peak_bytes, 0, RAM_MARGIN))
+        return doubted(forecast, "medium", "estimators_disagree", message)
+    least_bytes = max(peak_bytes, run.requested_bytes or 0)
+    if run.status == "out_of_memory" and least_bytes >= (ram.value or 0):
+        message = f"A real run ran out of memory at {format_bytes(least_bytes)}."
+        forecast = replace(forecast, ram_bytes=Estimate(value=None, low=least_bytes, high=None))
+        return doubted(forecast, "low", "known_bound", message)
+    return forecast
+
+
+def _latest_run(session: Session) -> Entry | None:
+    """Unless it is one that the forecast has taken in already."""
+    store, recall, identity = session.store, session.recall, session.identity
+    assert store and recall
+    with session.forgiving():
+        for run in store.runs_of_command(identity.host, join(identity.words), MOST_RUNS):
+            telling = run.status in ("finished", "out_of_memory")
+            if (
+                telling
+                and run.cwd == str(session.workload.cwd)
+                and recall.holds_but_for_threads(run)
+            ):
+                return None if run in recall.valid else run
+    return None

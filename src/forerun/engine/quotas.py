@@ -1,0 +1,39 @@
+"""Answer for a CPU quota from what is known of the job without one."""
+
+from dataclasses import replace
+
+from forerun.domain.forecast import Forecast, doubted
+from forerun.engine.session import Session
+from forerun.estimators.recall.lookup import Recall
+from forerun.history.identity import identify
+from forerun.machines.quota import under_quota
+
+MOST_LOOKED_AT = 60
+
+
+def at_quota(session: Session, free: Forecast, route: list[str]) -> Forecast:
+    cpus, measured_s = session.limits.cpus, _measured_s(session)
+    assert cpus
+    more = f" and its times at {len(measured_s)} other quotas" if measured_s else ""
+    route.append(f"Worked out {cpus:g} cores from the job's use of the CPU without a quota{more}.")
+    message = (
+        f"The job was tried without a quota, and its time on {cpus:g} cores is worked out from its "
+        "use of the CPU. For a probe under the quota, add --fresh."
+    )
+    return doubted(under_quota(free, cpus, measured_s), "medium", "other_quota", message)
+
+
+def _measured_s(session: Session) -> dict[float, float]:
+    found: dict[float, float] = {}
+    if not (store := session.store):
+        return found
+    with session.forgiving():
+        host, words = session.identity.host, session.identity.words
+        recent = (e for kind in ("run", "probe") for e in store.of_host(host, kind, MOST_LOOKED_AT))
+        for cpus in {e.requested_cpus for e in recent if e.words == words and e.requested_cpus}:
+            limits = replace(session.limits, cpus=cpus)
+            recall = Recall(store, identify(session.workload, limits), session.workload)
+            known = recall.with_entries(())
+            if known and not known.stale and known.forecast.confidence == "high":
+                found[cpus] = known.forecast.wall_s.value or known.forecast.wall_s.low
+    return found

@@ -1,0 +1,108 @@
+"""Hold a forecast against the policy, physical sense, past failures and the job's constraints."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from forerun.domain.forecast import CONFIDENCES, Estimate, Forecast, codes, doubted
+from forerun.domain.history import Entry
+from forerun.domain.units import format_bytes, format_duration
+from forerun.domain.workload import Constraints, Policy
+from forerun.estimators.recall.blend import differ
+
+ROUNDING = 1.1  # CPU time and the clock are read at different moments.
+FAR_APART = 2.0
+TOO_WIDE = 4.0  # high over low
+
+
+def impossible(forecast: Forecast, cores: float) -> str | None:
+    """Needing more memory than there is makes sense: the job doesn't fit."""
+    cpu, gpu = forecast.cpu_cores, forecast.gpu_fraction
+    if cpu and cpu.low > ROUNDING * cores:
+        return f"{cpu.value or cpu.low:.1f} busy cores are more than the {cores:g} that there are."
+    if gpu and gpu.low > ROUNDING:
+        return "A GPU can't be busy for more than all of the time."
+    return None
+
+
+def falls_short(forecast: Forecast, policy: Policy) -> bool:
+    return CONFIDENCES.index(forecast.confidence) < CONFIDENCES.index(policy.min_confidence)
+
+
+def mishap(probed: Forecast, expected: Forecast | None, cores: float) -> str | None:
+    """Why the same probe, made again, may do better."""
+    wall = probed.wall_s
+    if complaint := impossible(probed, cores):
+        return complaint
+    if not wall.value or not wall.high:
+        return None
+    if "poor_fit" in codes(probed):
+        return "Noise spoilt the fit."
+    if "uneven" in codes(probed) and wall.high > TOO_WIDE * wall.low:
+        return "The range is too wide."
+    if expected and expected.wall_s.value and differ(wall.value, expected.wall_s.value, FAR_APART):
+        return f"The history gives {format_duration(expected.wall_s.value)}, which is far from it."
+    return None
+
+
+def with_failures(forecast: Forecast, entries: Sequence[Entry]) -> Forecast:
+    """Real runs that did not finish are lower bounds, until a later one does."""
+    runs = sorted((e for e in entries if e.kind == "run"), key=lambda e: -(e.at_s or 0))
+    for run in runs:
+        if run.status == "finished":
+            break
+        if run.status == "out_of_memory":
+            least_bytes = max(run.ram_bytes or 0, run.requested_bytes or 0)
+            ram = forecast.ram_bytes and _above(forecast.ram_bytes, least_bytes)
+            if ram and ram.value is None and forecast.ram_bytes != ram:
+                message = (
+                    f"A real run ran out of memory at {format_bytes(least_bytes)}, which is more "
+                    "than was forecast. Measure a run with more, by `forerun run`."
+                )
+                forecast = doubted(forecast, "low", "known_bound", message)
+            forecast = replace(forecast, ram_bytes=ram)
+        wall = _above(forecast.wall_s, run.wall_s or 0)
+        if wall.value is None and forecast.wall_s.value is not None:
+            message = (
+                f"A real run had not ended after {format_duration(wall.low)}, which is longer than "
+                "was forecast. Measure a whole one with `forerun run`."
+            )
+            forecast = doubted(forecast, "low", "known_bound", message)
+        forecast = replace(forecast, wall_s=wall)
+    if runs and runs[0].status == "failed" and (last := runs[0].measurement):
+        message = (
+            f"The job's last real run ended with status {last.exit_code} after "
+            f"{format_duration(last.wall_s)}, and its files are the same."
+        )
+        forecast = doubted(forecast, "high", "failed_before", message)
+    return forecast
+
+
+def _above(estimate: Estimate, least: float) -> Estimate:
+    if least <= estimate.low:
+        return estimate
+    if estimate.value is None or estimate.high is None or least >= estimate.high:
+        return Estimate(value=None, low=least, high=None)
+    rise = max(least / (estimate.value or 1), 1)
+    return Estimate(value=max(estimate.value, least), low=least, high=estimate.high * rise)
+
+
+def with_breaches(forecast: Forecast, most: Constraints) -> Forecast:
+    """A sound forecast that breaks a constraint is an answer: the job doesn't fit."""
+    memory = forecast.unified_bytes or forecast.ram_bytes
+    for message in (
+        _breach(forecast.wall_s, most.deadline_s, "deadline", format_duration),
+        memory and _breach(memory, most.max_memory_bytes, "memory", format_bytes),
+    ):
+        if message:
+            forecast = doubted(forecast, "high", "breaks_constraint", message)
+    return forecast
+
+
+def _breach(need: Estimate, most: float | None, what: str, write: Callable[[float], str]) -> str:
+    if most is None or (need.high is not None and need.high <= most):
+        return ""
+    limit = f"its {what} {'limit ' * (what == 'memory')}of {write(most)}"
+    if need.low > most:
+        return f"The job can't keep to {limit}: it needs at least {write(need.low)}."
+    reach = f"may need {write(need.high)}" if need.high else "has no known upper bound"
+    return f"The job may not keep to {limit}: it {reach}."

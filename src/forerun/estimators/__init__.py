@@ -1,0 +1,1 @@
+"""The methods that forecast a job."""

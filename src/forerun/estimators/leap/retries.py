@@ -1,0 +1,55 @@
+"""Decide whether another attempt could do better, and what it should do differently."""
+
+import re
+from dataclasses import replace
+
+from forerun.estimators.leap.attempt import Attempt
+from forerun.estimators.leap.injection import Orders
+from forerun.estimators.leap.trace import Place
+from forerun.estimators.leap.warnings import SHORTFALLS
+from forerun.estimators.probing.failures import is_jobs_own
+
+_NAMED_LINE = re.compile(r'File "([^"]+)", line (\d+)')
+
+
+def next_orders(attempt: Attempt, left_s: float) -> Orders | None:
+    orders, outcome = attempt.orders, attempt.outcome
+    if attempt.discovered:
+        return replace(orders, opened=orders.opened | attempt.discovered)
+    if outcome.stopped or attempt.cut or not orders.enter:
+        return None
+    if not attempt.finished and re.search("__forerun|named ._forerun", outcome.output):
+        # A compiler has read our additions to a function. Leave alone those that it names.
+        named = {Place(file, int(line)) for file, line in _NAMED_LINE.findall(outcome.output)[-1:]}
+        if named - orders.untouched and len(orders.untouched) < 3:
+            return replace(orders, untouched=orders.untouched | named)
+        return replace(orders, enter=False)
+    cured = (*SHORTFALLS, "counter_not_moved")
+    needed = {place for code, place in attempt.trace.notes if code in cured}
+    if attempt.finished and not needed:
+        return None
+    if not attempt.finished and is_jobs_own(outcome.output):
+        return None
+    suspects = needed or {loop.place for loop in attempt.trace.leapt()}
+    spare_s = 0.85 * left_s - outcome.measurement.wall_s
+    held = set()
+    for place, whole_s in sorted(
+        _whole_costs_s(attempt, suspects).items(), key=lambda item: item[1]
+    ):
+        if whole_s <= spare_s:
+            held.add(place)
+            spare_s -= whole_s
+    if not held - orders.held or held < needed:
+        return None
+    return replace(orders, held=orders.held | held)
+
+
+def _whole_costs_s(attempt: Attempt, places: set[Place]) -> dict[Place, float]:
+    """How much longer the probe would take if each of these loops skipped nothing."""
+    costs_s = dict.fromkeys(places, 0.0)
+    for loop in attempt.trace.leapt():
+        if loop.place in places:
+            steady = loop.strides[1:] or loop.strides
+            rate_s = sum(s.net_s for s in steady) / sum(s.size for s in steady)
+            costs_s[loop.place] += rate_s * sum(jump.gap.size for jump in loop.jumps)
+    return costs_s

@@ -1,0 +1,173 @@
+"""What lowers confidence in a leap probe's answer, in words for the user."""
+
+from pathlib import Path
+
+from forerun.domain.units import format_duration
+from forerun.estimators.leap.attempt import Attempt
+from forerun.estimators.leap.phases import where
+from forerun.estimators.probing.confidence import (
+    Doubt,
+    Level,
+    ceiling_doubts,
+    doubt,
+    measured_doubts,
+)
+from forerun.estimators.probing.failures import last_words
+
+# Running that loop whole would settle these.
+SHORTFALLS = ("short_container", "short_file", "short_result")
+
+_NOTES: dict[str, tuple[Level, str]] = {
+    "short_container": (
+        "bound",
+        "The loop at {} builds data that could not be filled in, so later steps saw too little. "
+        "Raise --budget enough for that loop to finish.",
+    ),
+    "short_file": (
+        "bound",
+        "The loop at {} writes files that the job reads back, and the probe wrote only part of "
+        "them. Raise --budget enough for that loop to finish.",
+    ),
+    "short_result": (
+        "bound",
+        "A later loop seems to go over what the loop at {} makes, and saw only the part that the "
+        "probe ran. Raise --budget enough for that loop to finish.",
+    ),
+    "counter_not_moved": (
+        "bound",
+        "The counter that ends the loop at {} could not be moved. "
+        "Raise --budget enough for that loop to finish.",
+    ),
+    "unlike_items": (
+        "medium",
+        "The loop at {} goes over a short list, and some items were skipped. "
+        "If they differ in cost, the forecast is off; a larger --budget runs more of them.",
+    ),
+    "unplaced_branch": (
+        "medium",
+        "The loop at {} has a periodic branch whose turn could not be worked out, "
+        "so its cost may be missing.",
+    ),
+    "unseen_branch": (
+        "low",
+        "The branch at {} goes by the iteration's number in a way that could not be worked out, "
+        "and the probe hardly saw it taken. Whatever it costs may be missing. A test such as "
+        "`step % n == 0`, written in the `if` itself, can be followed.",
+    ),
+    "parallel_work": (
+        "low",
+        "Other threads or processes were at work beside the loop at {}. Their work was not "
+        "skipped with it, so it may be counted twice or not at all.",
+    ),
+    "library_loop": (
+        "medium",
+        "The loop at {} is in a library that forerun has no guide to, and was skipped like one of "
+        "yours. Work that depends on what it builds may be too short.",
+    ),
+    "unknown_version": (
+        "high",
+        "This version of {} is not built as forerun expects, so its loops were not skipped by "
+        "their guide. Please report the version.",
+    ),
+    "unlike_trials": (
+        "medium",
+        "The trials of the study at {} differ widely in cost. Its sampler may come to favour "
+        "cheap or dear ones, which the probe can't foresee.",
+    ),
+    "pruned_trials": (
+        "low",
+        "The study at {} prunes its trials, and will prune more as it learns. It may take far "
+        "less than the forecast; a larger --budget sees more of that.",
+    ),
+    "short_history": (
+        "medium",
+        "The history of the study at {} was too slow to fill in, so its sampler and storage may "
+        "slow down more than the probe saw.",
+    ),
+    "pool_consumer": (
+        "medium",
+        "The loop over the results of the pool at {} does much work itself. The forecast adds "
+        "that to the pool's time; with a core to spare, the job takes only the longer of the two.",
+    ),
+    "assertion_waived": (
+        "high",
+        "The assertion at {} failed on the probe's partial results, and was passed over.",
+    ),
+    "cuda_missing": (
+        "high",
+        "The job looks for a GPU at {} and found none. These figures are for its CPU fallback, "
+        "and say nothing about a run on a GPU.",
+    ),
+    "guest_fault": (
+        "medium",
+        "forerun could not follow the loop at {}, and let it run as it is. Please report this: "
+        "{error}",
+    ),
+}
+
+
+def doubts_of(attempt: Attempt, cwd: Path, budget_s: float) -> list[Doubt]:
+    found = _stopped(attempt, cwd, budget_s)
+    for code, place in dict(reversed(attempt.trace.notes)).items():
+        if code in _NOTES:
+            level, message = _NOTES[code]
+            error = attempt.trace.faults.get(place)
+            found.append(
+                doubt(
+                    level, code, message.format(where(place, cwd).removesuffix(":0"), error=error)
+                )
+            )
+    for command in attempt.unentered[:1]:
+        message = (
+            f"The probe could not enter `{command}`, so nothing in it was skipped. It needs "
+            "Python 3.9 or newer, started without -I, -E or -S and with its environment kept."
+        )
+        found.append(doubt("high", "python_not_entered", message))
+    return found + measured_doubts(attempt.outcome)
+
+
+def _stopped(attempt: Attempt, cwd: Path, budget_s: float) -> list[Doubt]:
+    outcome = attempt.outcome
+    if attempt.finished:
+        return []
+    if found := ceiling_doubts(outcome):
+        return found
+    if outcome.stopped == "timeout" or attempt.cut:
+        spent = "its part of the budget" if attempt.cut else "the budget"
+        message = (
+            f"The job had not finished when {spent} of {format_duration(budget_s)} ran out. "
+            f"{_why_unfinished(attempt, cwd)} Later phases were not seen. "
+            "Raise --budget, name the job's size with --knob or --dataset so that smaller runs "
+            "can be tried, or measure a whole run with `forerun run`."
+        )
+        return [doubt("bound", "budget_spent", message)]
+    if not attempt.trace.leapt():
+        return []
+    what = "hung" if attempt.hung else f"failed with `{last_words(outcome.output, 1)}`"
+    message = (
+        f"After iterations were skipped the job {what}, and there was no time to run them all. "
+        "The real job may be sound, or may fail there too. Raise --budget to find out."
+    )
+    return [doubt("bound", "failed_after_leap", message)]
+
+
+def _why_unfinished(attempt: Attempt, cwd: Path) -> str:
+    if not attempt.trace.roots and not attempt.cut:
+        return "It kept no steady pace in an input file, and printed no counter with a total."
+    if not attempt.orders.leap:
+        return "With --network nothing is skipped, unless --leap-with-network allows it."
+    running = sorted((x for x in attempt.trace.loops() if not x.finished), key=lambda x: x.from_s)
+    if not running:
+        return "Its time went outside any finished iteration of a loop in your own Python code."
+    endless = [x for x in running if x.bound is None and len(x.strides) > 1 and not x.jumps]
+    loop = endless[0] if endless else running[-1]
+    place = where(loop.place, cwd)
+    if loop.place in attempt.orders.held:
+        return f"The loop at {place} has to run whole."
+    if ("pool_backlog", loop.place) in attempt.trace.notes:
+        return f"The loop at {place} waits for a pool of workers, which can't be skipped ahead."
+    if endless:
+        return f"The loop at {place} has no end that can be known in advance."
+    if any(jump.optional for jump in loop.jumps):
+        return f"Most of it went to waiting for the loop at {place} to stop early."
+    return f"The iterations of the loop at {place} are too slow to be timed in that."

@@ -1,0 +1,1 @@
+"""The published methods of the two papers, apart from the default path."""

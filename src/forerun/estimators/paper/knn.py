@@ -1,0 +1,67 @@
+"""The paper's k-NN, as published. It looks at no file, so it can't tell that a job has changed."""
+
+import os
+from statistics import fmean
+
+from forerun.domain.errors import ForerunError
+from forerun.domain.forecast import Estimate, Evidence, Forecast, doubted
+from forerun.domain.history import Entry
+from forerun.engine.session import Session
+from forerun.history.identity import arguments
+
+K = 3
+LEAST_MATCHES = 2
+THRESHOLD = 2.0
+MISMATCH = 2.0  # the Manhattan distance between two one-hot values
+MOST_ENTRIES = 500
+
+
+def nearest_three(session: Session, route: list[str]) -> Forecast:
+    asked = session.entry("answer", "finished")
+    entries = session.store.evidence(MOST_ENTRIES) if session.store else []
+    features = [_features(entry, session) for entry in (asked, *entries)]
+    names = {name for _, numbers in features for name in numbers}
+    columns = {name: [numbers.get(name, 0.0) for _, numbers in features] for name in names}
+
+    def distance(at: int) -> float:
+        kinds = sum(a != b for a, b in zip(features[0][0], features[at][0], strict=True))
+        sizes = (abs(c[at] - c[0]) / ((max(c) - min(c)) or 1) for c in columns.values())
+        return MISMATCH * kinds + sum(sizes)
+
+    ranked = sorted((distance(at), at) for at in range(1, len(features)))[:K]
+    if len(ranked) < LEAST_MATCHES or ranked[0][0] > THRESHOLD:
+        message = "The history has no two entries, or none near this job. Drop --method knn."
+        raise ForerunError("not_known", message)
+    route.append(f"The nearest of the history's entries lies at a distance of {ranked[0][0]:.2f}.")
+    near = [entries[at - 1] for _, at in ranked]
+    forecast = Forecast(
+        id=asked.id,
+        machine=asked.machine,
+        method="knn",
+        confidence="low",
+        wall_s=_spread([entry.wall_s for entry in near]) or Estimate(value=None, low=0, high=None),
+        cpu_cores=_spread([entry.cpu_cores for entry in near]),
+        ram_bytes=_spread([entry.ram_bytes for entry in near]),
+        evidence=Evidence(basis=f"{len(near)} neighbours", entries=tuple(e.id for e in near)),
+    )
+    message = (
+        "This is the mean of the nearest entries, which may be other jobs, sizes or machines, or "
+        "from before a change. Use the default method for limits."
+    )
+    return doubted(forecast, "low", "knn", message)
+
+
+def _features(entry: Entry, session: Session) -> tuple[tuple[object, ...], dict[str, float]]:
+    """The algorithm, the dataset and the device; and the numbers, by their flags."""
+    numbers = arguments(entry.words, session.workload.cwd)
+    words = [w for at, w in enumerate(entry.words) if at not in numbers and not w.startswith("-")]
+    algorithm = [os.path.basename(word) for word in words[:2]]
+    sizes = {number.name or str(at): number.value for at, number in numbers.items()}
+    return (algorithm, words[2:], entry.host), sizes
+
+
+def _spread(figures: list[float | None]) -> Estimate | None:
+    if not (known := [figure for figure in figures if figure is not None]):
+        return None
+    low, high = min(known), max(known)
+    return Estimate(value=min(max(fmean(known), low), high), low=low, high=high)

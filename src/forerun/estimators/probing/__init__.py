@@ -1,0 +1,1 @@
+"""What the estimators that run the job have in common."""

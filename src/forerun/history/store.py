@@ -1,0 +1,210 @@
+"""The questions that are put to the knowledge base, and the changes made to it."""
+
+from array import array
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Self
+
+from forerun.domain.files import Fingerprint
+from forerun.domain.history import Entry
+from forerun.domain.secrets import Scrubber
+from forerun.history.database import Database
+from forerun.history.rows import (
+    ALL_COLUMNS,
+    PLACES,
+    Row,
+    from_row,
+    pack,
+    storable,
+    to_row,
+    unpack,
+)
+
+_NEWEST = "ORDER BY at_s DESC, rowid DESC"
+_EVIDENCE = "kind IN ('probe', 'run')"
+_EVICTABLE = "kind IN ('probe', 'answer')"
+_SUPERSEDED = """kind = 'probe' AND EXISTS (
+    SELECT 1 FROM entries AS later WHERE later.job = entries.job AND later.at_s > entries.at_s
+    AND later.kind IN ('probe', 'run') AND later.status = 'finished')"""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Selection:
+    """Entries that meet all the conditions given."""
+
+    ids: tuple[str, ...] = ()
+    name: str | None = None
+    kind: str | None = None
+    machine: str | None = None
+    before_s: float | None = None
+
+    def clause(self) -> tuple[str, list[object]]:
+        tests = {"name = ?": self.name, "kind = ?": self.kind, "machine = ?": self.machine}
+        given = {**tests, "at_s < ?": self.before_s}
+        given = {test: storable(value) for test, value in given.items() if value is not None}
+        ids = [f"id IN ({', '.join('?' * len(self.ids))})"] if self.ids else []
+        return " AND ".join([*given, *ids]) or "1", [*given.values(), *self.ids]
+
+
+class Store:
+    def __init__(self, home: Path) -> None:
+        self.home = home
+        self._database = Database(home)
+        self._sql = self._database.sql
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._sql.close()
+
+    def version(self) -> int:
+        """It rises with each change, whoever makes it."""
+        return int(self._rows("PRAGMA data_version")[0][0]) + self._sql.total_changes
+
+    def add(self, entry: Entry, marks: Fingerprint | None, scrubber: Scrubber, limit: int) -> None:
+        """`limit` bounds the probes and answers that are kept."""
+        packed = None if marks is None else pack(marks)
+        row = to_row(replace(entry, fingerprint=packed[0] if packed else None), scrubber)
+
+        def change() -> None:
+            if packed:
+                self._sql.execute("INSERT OR IGNORE INTO fingerprints VALUES (?, ?)", packed)
+            self._sql.execute(f"INSERT INTO entries ({ALL_COLUMNS}) VALUES ({PLACES})", row)
+            self._evict(limit)
+
+        self._database.write(change)
+
+    def stage(self, batch: int, rows: Iterable[Row]) -> int:
+        """Set rows aside for `add_staged`, on disk and with no lock on the history."""
+        with self._database.explained():
+            self._sql.execute(f"CREATE TEMP TABLE staged_{batch} ({ALL_COLUMNS})")
+            self._sql.execute("BEGIN")
+            with self._sql:
+                insert = f"INSERT INTO staged_{batch} VALUES ({PLACES})"
+                return self._sql.executemany(insert, rows).rowcount
+
+    def add_staged(self, batches: int, fingerprints: Mapping[str, bytes]) -> list[int]:
+        """How many of each batch's rows were new."""
+
+        def change() -> list[int]:
+            insert = "INSERT OR IGNORE INTO fingerprints VALUES (?, ?)"
+            self._sql.executemany(insert, fingerprints.items())
+            insert = f"INSERT OR IGNORE INTO entries ({ALL_COLUMNS}) SELECT * FROM staged_"
+            return [self._sql.execute(f"{insert}{batch}").rowcount for batch in range(batches)]
+
+        self._rows("PRAGMA cache_size = -100000")  # KiB; ids come in no order
+        return self._database.write(change)
+
+    def forget(self, selection: Selection) -> int:
+        def change() -> int:
+            test, values = selection.clause()
+            count = self._sql.execute(f"DELETE FROM entries WHERE {test}", values).rowcount
+            self._drop_orphans()
+            return count
+
+        return self._database.write(change)
+
+    def select(self, selection: Selection, most: int) -> list[Entry]:
+        test, values = selection.clause()
+        return self._entries(test, values, most)
+
+    def every(self, selection: Selection) -> Iterator[Entry]:
+        """In pages, so that a slow reader holds no lock."""
+        (test, values), last = selection.clause(), 0
+        query = f"SELECT rowid, {ALL_COLUMNS} FROM entries NOT INDEXED WHERE rowid > ? AND {test}"
+        while page := self._rows(f"{query} ORDER BY rowid LIMIT 1000", last, *values):
+            last = page[-1][0]
+            yield from (from_row(row[1:]) for row in page)
+
+    def ids_from(self, start: str) -> list[str]:
+        """Up to two of those that begin so."""
+        query = "SELECT id FROM entries WHERE id >= ?1 AND id < ?1 || 'z' ORDER BY id LIMIT 2"
+        return [found for (found,) in self._rows(query, storable(start))]
+
+    def of_job(self, job: str, most: int) -> list[Entry]:
+        """The newest of each kind of evidence, and so many real runs can't hide the probe."""
+        return [
+            entry
+            for kind in ("run", "probe")
+            for entry in self._entries("job = ? AND kind = ?", [job, kind], most)
+        ]
+
+    def last_answer(self, job: str) -> Entry | None:
+        return next(iter(self._entries("job = ? AND kind = 'answer'", [job], 1)), None)
+
+    def of_family(self, family: str, most: int) -> list[Entry]:
+        return self._entries(f"family = ? AND {_EVIDENCE}", [family], most)
+
+    def of_host(self, host: str, kind: str, most: int) -> list[Entry]:
+        return self._entries("host = ? AND kind = ?", [host, kind], most)
+
+    def runs_of_command(self, host: str, command: str, most: int) -> list[Entry]:
+        """Under any limits, among the host's latest runs."""
+        latest = f"SELECT rowid FROM entries WHERE host = ? AND kind = 'run' {_NEWEST} LIMIT 500"
+        return self._entries(
+            f"rowid IN ({latest}) AND command = ?", [host, storable(command)], most
+        )
+
+    def evidence(self, most: int) -> list[Entry]:
+        """Finished probes and runs, of any job and machine."""
+        return self._entries(f"{_EVIDENCE} AND status = 'finished'", [], most)
+
+    def last_drift(self, host: str) -> Entry | None:
+        return next(iter(self._entries("host = ? AND drift IS NOT NULL", [host], 1)), None)
+
+    def machines_of(self, name: str) -> list[str]:
+        query = "SELECT DISTINCT machine FROM entries WHERE name = ? AND kind IN ('run', 'import')"
+        return sorted(machine for (machine,) in self._rows(query, storable(name)))
+
+    def real_runs(self, name: str, machine: str, most: int) -> list[Entry]:
+        test = "name = ? AND machine = ? AND kind IN ('run', 'import')"
+        return self._entries(test, [storable(name), storable(machine)], most)
+
+    def names_like(self, part: str, most: int) -> list[str]:
+        query = "SELECT DISTINCT name FROM entries WHERE name IS NOT NULL"
+        query += " AND instr(lower(name), lower(?)) LIMIT ?"
+        return [name for (name,) in self._rows(query, storable(part), most)]
+
+    def marks(self, key: str | None) -> Fingerprint | None:
+        found = self._rows("SELECT marks FROM fingerprints WHERE key = ?", key)
+        return unpack(found[0][0]) if found else None
+
+    def vectors(self, model: str) -> dict[str, Sequence[float]]:
+        found = self._rows("SELECT entry, vector FROM embeddings WHERE model = ?", model)
+        return {entry: array("f", vector) for entry, vector in found}
+
+    def keep_vectors(self, model: str, vectors: Mapping[str, Sequence[float]]) -> None:
+        rows = [(entry, model, array("f", vector).tobytes()) for entry, vector in vectors.items()]
+        insert = "INSERT OR REPLACE INTO embeddings VALUES (?, ?, ?)"
+        self._database.write(lambda: self._sql.executemany(insert, rows))
+
+    def _entries(self, test: str, values: Sequence[object], most: int) -> list[Entry]:
+        query = f"SELECT {ALL_COLUMNS} FROM entries WHERE {test} {_NEWEST} LIMIT ?"
+        return [from_row(row) for row in self._rows(query, *values, most)]
+
+    def _rows(self, query: str, *values: object) -> list[Row]:
+        with self._database.explained():
+            return self._sql.execute(query, values).fetchall()
+
+    def _evict(self, limit: int) -> None:
+        (count,) = self._sql.execute(f"SELECT count(*) FROM entries WHERE {_EVICTABLE}").fetchone()
+        if count <= limit:
+            return
+        excess = count - limit + limit // 20  # with room to spare, since looking is slow
+        for test in (_SUPERSEDED, "kind = 'answer'", "1"):
+            oldest = (
+                f"SELECT rowid FROM entries WHERE {_EVICTABLE} AND {test} ORDER BY at_s LIMIT ?"
+            )
+            delete = f"DELETE FROM entries WHERE rowid IN ({oldest})"
+            excess -= self._sql.execute(delete, (excess,)).rowcount
+        self._drop_orphans()
+
+    def _drop_orphans(self) -> None:
+        for table, key, column in (
+            ("fingerprints", "key", "fingerprint"),
+            ("embeddings", "entry", "id"),
+        ):
+            used = f"SELECT 1 FROM entries WHERE {column} = {table}.{key}"
+            self._sql.execute(f"DELETE FROM {table} WHERE NOT EXISTS ({used})")

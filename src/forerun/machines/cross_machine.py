@@ -1,0 +1,132 @@
+"""Carry a forecast that was made here to another machine. Pure."""
+
+import math
+from dataclasses import replace
+
+from forerun.domain.estimates import Z_90, mean, stretched, times
+from forerun.domain.forecast import Estimate, Forecast, codes, doubted
+from forerun.domain.machines import Profile
+from forerun.domain.units import format_bytes
+from forerun.machines.pace import Pace, gpu_pace
+from forerun.machines.quota import curve_of, under_quota
+
+FULL = 0.85  # of the cores here
+WIDE = 0.4  # a deviation of log time
+OTHER_RAM = 1.15  # Other libraries, page sizes and numbers of threads change it.
+_OF_HERE = ("exceeds_memory", "breaks_constraint")
+
+
+def carried(
+    forecast: Forecast, here: Profile, there: Profile, pace: Pace, cpus: float | None
+) -> Forecast:
+    on_gpu = (forecast.gpu_fraction and forecast.gpu_fraction.value) or 0.0
+    gpu = gpu_pace(here, there) if on_gpu or forecast.vram_bytes else None
+    wants_gpu = forecast.vram_bytes or ("cuda_missing" in codes(forecast) and there.hardware.gpus)
+    cores = min(cpus or math.inf, there.hardware.cores)
+    result = _at_pace(forecast, pace, gpu, on_gpu)
+    if not pace.whole or cpus:
+        result = under_quota(result, cores, {})
+    ram = forecast.ram_bytes
+    route = f"Carried from {here.name} by {pace.basis}: {pace.ratio:.3g} times as long."
+    result = replace(
+        result,
+        machine=there.name,
+        ram_bytes=ram and replace(ram, high=ram.high and ram.high * OTHER_RAM),
+        gpus=(),
+        evidence=replace(forecast.evidence, route=(*forecast.evidence.route, route), cpu_curve=()),
+        warnings=tuple(notice for notice in forecast.warnings if notice.code not in _OF_HERE),
+    )
+    message = f"The job was tried on {here.name}, and carried to {there.name} by {pace.basis}."
+    if not pace.whole:
+        message += (
+            " For a narrower range, run `forerun machine calibrate` on both, "
+            "best with a job like this one."
+        )
+    result = doubted(result, "low" if pace.deviation > WIDE else "medium", "carried", message)
+    if wants_gpu and not gpu and not pace.whole:
+        return _memory_checked(_without_gpu_figures(result, there, on_gpu), there)
+    fills = (forecast.peak_cpu_cores or 0) > FULL * here.hardware.cores
+    if fills and cores > here.hardware.cores and not pace.whole:
+        result = _with_more_cores(result, cores / here.hardware.cores, there)
+    return _memory_checked(result, there)
+
+
+def _at_pace(forecast: Forecast, pace: Pace, gpu: Pace | None, on_gpu: float) -> Forecast:
+    """Time spent waiting stays as it is."""
+    busy = sum(part.share * min(part.cores, 1) for part in curve_of(forecast))
+    on_gpu = on_gpu if gpu and not pace.whole else 0.0
+    busy = 1.0 if pace.whole else min(busy, 1 - on_gpu)
+
+    def ratio(deviations: float) -> float:
+        by_cpu, by_gpu = (p.ratio * math.exp(deviations * p.deviation) for p in (pace, gpu or pace))
+        return 1 - busy - on_gpu + busy * by_cpu + on_gpu * by_gpu
+
+    wall, middle = times(forecast.wall_s, ratio(0)), ratio(0)
+    down, up = math.log(middle / ratio(-Z_90)), math.log(ratio(Z_90) / middle)
+    if wall.value and wall.high and wall.low:
+        down = math.hypot(down, math.log(wall.value / wall.low))
+        up = math.hypot(up, math.log(wall.high / wall.value))
+        wall = Estimate(
+            value=wall.value, low=wall.value / math.exp(down), high=wall.value * math.exp(up)
+        )
+    else:
+        wall = replace(wall, low=wall.low / math.exp(down))
+    cores = forecast.cpu_cores and forecast.cpu_cores.value
+    most = max(forecast.peak_cpu_cores or 0, 1)
+    return replace(
+        forecast,
+        wall_s=wall,
+        cpu_cores=mean(min(cores * pace.ratio / middle, most), most) if cores else None,
+        peak_cpu_cores=most,
+        phases=tuple(stretched(phase, middle) for phase in forecast.phases),
+    )
+
+
+def _without_gpu_figures(forecast: Forecast, there: Profile, on_gpu: float) -> Forecast:
+    cards = there.hardware.gpus
+    lack = f"nothing is known of how fast its {cards[0].name} is" if cards else "it has no GPU"
+    message = (
+        f"The job uses a GPU where it can, and there is no time for {there.name}: {lack}. Run "
+        "`forerun predict` there, or `forerun machine calibrate` with a GPU job on both machines."
+    )
+    least_s = forecast.wall_s.low * (1 - on_gpu) if forecast.vram_bytes else 0.0
+    unknown = replace(
+        forecast,
+        wall_s=Estimate(value=None, low=least_s, high=None),
+        cpu_cores=None,
+        gpu_fraction=None,
+        phases=(),
+    )
+    return doubted(unknown, "low", "gpu_unknown", message)
+
+
+def _with_more_cores(forecast: Forecast, more: float, there: Profile) -> Forecast:
+    message = (
+        f"The job filled every core here, and {there.name} has {more:.2g} times as many. "
+        "The figure assumes no gain from them, and the range's lower end all of it. "
+        "More workers would also take more memory."
+    )
+    wall, ram = forecast.wall_s, forecast.ram_bytes
+    wider = replace(
+        forecast,
+        wall_s=replace(wall, low=wall.low / more),
+        ram_bytes=ram and replace(ram, high=ram.high and ram.high * more),
+    )
+    return doubted(wider, "low", "too_few_cores", message)
+
+
+def _memory_checked(forecast: Forecast, there: Profile) -> Forecast:
+    card = there.hardware.gpus[0] if there.hardware.gpus else None
+    ram, vram = ((e.value or e.low) if e else 0 for e in (forecast.ram_bytes, forecast.vram_bytes))
+    pools = [("memory", ram + vram * bool(card and card.unified), there.hardware.ram_bytes)]
+    if card and card.memory_bytes and not card.unified:
+        pools.append(("GPU memory", vram, card.memory_bytes * len(there.hardware.gpus)))
+    if limit_bytes := forecast.limits.memory_bytes:
+        pools.append(("memory", ram, limit_bytes))
+    for what, needed_bytes, held_bytes in pools:
+        if needed_bytes > held_bytes:
+            message = (
+                f"The job needs more {what} than the {format_bytes(held_bytes)} on {there.name}."
+            )
+            return doubted(forecast, "medium", "exceeds_memory", message)
+    return forecast

@@ -1,1 +1,0 @@
-"""Estimators that try the job itself."""

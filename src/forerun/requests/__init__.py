@@ -1,0 +1,1 @@
+"""What a caller may ask, and the checks on it."""

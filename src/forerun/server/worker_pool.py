@@ -1,0 +1,56 @@
+"""Two threads, each with a jail: one answers from the history, and one probes, a job at a time."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from typing import Any
+
+from forerun.domain.errors import ForerunError
+from forerun.server.schema import Ask
+from forerun.server.worker_client import SPENT, Desk, Rules
+
+
+class Lanes:
+    def __init__(self, rules: Rules) -> None:
+        self._rules = rules
+        self._quick, self._slow = ThreadPoolExecutor(1), ThreadPoolExecutor(1)
+        self._desk: Desk | None = None
+        self.obstacle = self._quick.submit(lambda: self._quick_desk().obstacle()).result()
+
+    async def recall(self, ask: Ask) -> str:
+        if self.obstacle:
+            raise ForerunError("no_sandbox", f"This server can't confine a job. {self.obstacle}")
+        return await asyncio.wrap_future(self._quick.submit(self._recall, ask, time.monotonic()))
+
+    async def probe(self, ask: Ask, should_stop: Callable[[], bool], **options: Any) -> str:
+        """In a new jail, so that nothing passes from one job to the next."""
+
+        def work() -> str:
+            with closing(Desk(self._rules)) as desk:
+                return desk.answer(ask, may_probe=True, should_stop=should_stop, **options)
+
+        return await asyncio.wrap_future(self._slow.submit(work))
+
+    def close(self) -> None:
+        self._quick.submit(self._drop_desk)
+        for pool in (self._quick, self._slow):
+            pool.shutdown()
+
+    def _recall(self, ask: Ask, asked_s: float) -> str:
+        try:
+            return self._quick_desk().answer(ask, may_probe=False, asked_s=asked_s)
+        except ForerunError as error:
+            if error.code in SPENT:
+                self._drop_desk()
+            raise
+
+    def _quick_desk(self) -> Desk:
+        self._desk = self._desk or Desk(self._rules)
+        return self._desk
+
+    def _drop_desk(self) -> None:
+        if desk := self._desk:
+            self._desk = None
+            desk.close()

@@ -1,0 +1,72 @@
+import os
+import sys
+import textwrap
+
+import pytest
+
+import forerun
+from forerun.sandbox.backends import check_ways
+
+OTHER_PYTHONS = [p for p in os.environ.get("FORERUN_TEST_PYTHONS", "").split(":") if p]
+
+# A failed `assert` is waived after a leap, so jobs state what must hold through their exit status.
+PRELUDE = "import sys, time; check = lambda holds: holds or sys.exit('check failed')\n"
+
+
+@pytest.fixture(scope="session")
+def sandbox():
+    return "auto" if any(status.works for status in check_ways()) else "none"
+
+
+@pytest.fixture
+def predict(tmp_path, sandbox, monkeypatch):
+    """Forecast `source`, saved as job.py after one line of prelude."""
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")  # Spinning threads crawl beside another test.
+    monkeypatch.setenv("FORERUN_REPROFILES", "0")
+
+    def call(source=None, *, command=None, python=sys.executable, **options):
+        if source is not None:
+            (tmp_path / "job.py").write_text(PRELUDE + textwrap.dedent(source).lstrip("\n"))
+        options = {"budget": 3, "sandbox": sandbox, "fresh": True, **options}
+        command = command or [python, "job.py"]
+        answer = Answer(forerun.predict(command, cwd=tmp_path, **options))
+        if {"machine_busy", "budget_spent"} <= answer.codes:  # Do as those warnings advise.
+            options["budget"] *= 2
+            answer = Answer(forerun.predict(command, cwd=tmp_path, **options))
+        return answer
+
+    return call
+
+
+@pytest.fixture(params=[sys.executable, *OTHER_PYTHONS])
+def python(request):
+    return request.param
+
+
+class Answer:
+    def __init__(self, forecast):
+        self.forecast = forecast
+        self.codes = {warning.code for warning in forecast.warnings}
+
+    def __getattr__(self, name):
+        return getattr(self.forecast, name)
+
+    def __repr__(self):
+        return repr(self.forecast)
+
+    @property
+    def ram_mib(self):
+        return self.ram_bytes.value / 2**20
+
+    def iterations(self):
+        """By `file:line`, over every level."""
+        found, pending = {}, list(self.phases)
+        while pending:
+            phase = pending.pop()
+            found[phase.where] = phase.iterations
+            pending += phase.parts
+        return found
+
+    def is_about(self, sleep_s):
+        """Tells a right account of a sleeping job from a wrong one; accuracy is not at stake."""
+        return self.wall_s.value is not None and 0.85 < self.wall_s.value / sleep_s < 1.6

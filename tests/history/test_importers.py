@@ -1,0 +1,202 @@
+import gzip
+import json
+
+import pytest
+
+import forerun
+from forerun.domain.units import GIB, MIB
+from forerun.history.importers import cells
+from forerun.history.importers.files import import_files
+from forerun.history.store import Selection, Store
+
+SACCT = """\
+JobID|JobName|State|NCPUS|NTasks|Elapsed|TotalCPU|ReqMem|MaxRSS|Timelimit|End
+7|align|COMPLETED|4||01:00:00|02:00:00|1000Mc||2-00:00:00|2024-03-25T10:00:00
+7.batch|batch|COMPLETED|4|1|01:00:00|02:00:00||2097152K||2024-03-25T10:00:00
+7.extern|extern|COMPLETED|4|1|01:00:00|00:00:00||1024K||2024-03-25T10:00:00
+8|huge|COMPLETED|1||06:57|06:57.500|2T||UNLIMITED|2024-03-25T10:00:00
+8.batch|batch|COMPLETED|1|1|06:57|06:57.500||1.50T||2024-03-25T10:00:00
+9|align|COMPLETED|4||01:10:00|00:00:00|4G||1:00:00|2024-03-26T10:00:00
+10|cached|COMPLETED|1||00:10:00|00:00:00|10G||1:00:00|2024-03-26T10:00:00
+10.batch|batch|COMPLETED|1|1|00:10:00|00:00:00||9.98G||2024-03-26T10:00:00
+11|slow|TIMEOUT|1||1-00:00:27|00:00:00|1G||1-00:00:00|2024-03-26T10:00:00
+12|fat|FAILED|1||00:01:00|00:00:00|8G||1:00:00|2024-03-26T10:00:00
+12.0|python|OUT_OF_MEMORY|1|1|00:01:00|00:00:00||5G||2024-03-26T10:00:00
+13|mpi|COMPLETED|4||00:01:00|00:00:00|8G||1:00:00|2024-03-26T10:00:00
+13.0|solver|COMPLETED|4|4|00:01:00|00:00:00||1G||2024-03-26T10:00:00
+14|waiting|PENDING|1||00:00:00|00:00:00|1G||1:00:00|Unknown
+"""
+GNU_TIME = """\
+the job's own output
+Command terminated by signal 9
+\tCommand being timed: "./sim --token abc123"
+\tUser time (seconds): 110.00
+\tSystem time (seconds): 10.00
+\tElapsed (wall clock) time (h:mm:ss or m:ss): 1:00.00
+\tMaximum resident set size (kbytes): 2048
+\tExit status: 0
+"""
+
+
+@pytest.fixture
+def read(home, tmp_path):
+    """Import some text, and return all the entries."""
+
+    def call(*texts, name="runs.txt"):
+        paths = [tmp_path / f"{'x' * n}{name}" for n in range(len(texts))]
+        for path, text in zip(paths, texts, strict=True):
+            path.write_bytes(text if isinstance(text, bytes) else text.encode())
+        with Store(home) as store:
+            import_files(store, paths)
+            return list(store.every(Selection()))
+
+    return call
+
+
+def figures(entries):
+    return [(e.name, e.status, e.wall_s, e.cpu_cores, e.ram_bytes) for e in entries]
+
+
+def codes(forecast):
+    return {warning.code for warning in forecast.warnings}
+
+
+def test_sacct(read):
+    entries = read(SACCT)
+
+    assert figures(entries) == [
+        ("align", "finished", 3600, 2, 2 * GIB),
+        ("huge", "finished", 417, 417.5 / 417, 1536 * GIB),
+        ("align", "finished", 4200, None, None),
+        ("cached", "finished", 600, None, round(9.98 * GIB)),
+        ("slow", "timeout", 86427, None, None),
+        ("fat", "out_of_memory", 60, None, 5 * GIB),
+        ("mpi", "finished", 60, None, GIB),
+    ]
+    assert (entries[0].requested_bytes, entries[0].requested_s) == (4000 * MIB, 172800)
+
+
+def test_imported_jobs_are_forecast_by_name(read):
+    read(SACCT)
+    align, slow, fat = (forerun.predict(name=name) for name in ("align", "slow", "fat"))
+
+    assert (align.wall_s.value, align.ram_bytes.value, align.machine) == (3900, 2 * GIB, "slurm")
+    assert (slow.wall_s.value, slow.wall_s.low, slow.ram_bytes) == (None, 86427, None)
+    assert (fat.ram_bytes.value, fat.ram_bytes.low, fat.confidence) == (None, 8 * GIB, "low")
+    assert forerun.predict(name="mpi").ram_bytes.high > 4 * GIB
+    assert "maybe_cache" in codes(forerun.predict(name="cached"))
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        SACCT.replace("JobID|JobName", "Job ID|Job Name").replace("MaxRSS", "Max RSS"),
+        "\ufeff" + SACCT.replace("\n", "|\r\n"),
+        "Jobs of March\n\n" + SACCT.replace("|", ";").replace("\n8;", "\n;;;\n\n8;"),
+        SACCT.replace("|", ",").lower().replace("2024-03-25t", "25.03.2024 "),
+        SACCT.replace("|", "\t").replace("1.50T", "1,50T") * 2,
+    ],
+)
+def test_the_same_jobs_again_however_saved_add_nothing(read, home, saved):
+    once = read(saved)
+    assert read(SACCT) == once
+    with Store(home) as store:
+        store.forget(Selection())
+    assert read(SACCT) == once
+
+
+def test_sacct_in_columns(read):
+    entries = read(
+        "       JobID      State    Elapsed     MaxRSS \n"
+        "------------ ---------- ---------- ---------- \n"
+        "51           OUT_OF_ME+   00:06:17 \n"
+        "51.bat+      OUT_OF_ME+   00:06:17  139994035 \n"
+    )
+
+    assert figures(entries) == [("51", "out_of_memory", 377, None, 139994035)]
+
+
+def test_slurms_times_change_meaning_with_their_shape():
+    texts = ("30", "4:00", "1:02:03", "2-12", "3-00:00", "1-02:03:04", "06:57.500")
+
+    assert list(map(cells.slurm_time_s, texts)) == [1800, 240, 3723, 216000, 259200, 93784, 417.5]
+
+
+def test_nextflow(read):
+    entries = read(
+        "task_id\thash\tname\tstatus\tduration\trealtime\t%cpu\tpeak_rss\n"
+        "1\taa/1\tSORT (x)\tCOMPLETED\t2h\t1h 2m 3s\t250,0%\t1,5 GB\n"
+        "2\taa/2\tSORT (y)\tFAILED\t-\t-\t-\t-\n"
+        "3\taa/3\tRAW\tCOMPLETED\t524\t500\t97.0\t5767168\n"
+        "9\taa/1\tSORT (x)\tCACHED\t2h\t1h 2m 3s\t250,0%\t1,5 GB\n"
+    )
+
+    assert figures(entries) == [
+        ("SORT", "finished", 3723, 2.5, 1.5 * GIB),
+        ("SORT", "failed", None, None, None),
+        ("RAW", "finished", 0.5, 0.97, 5767168),
+    ]
+
+
+def test_snakemake_keeps_equal_repeats_and_is_named_by_its_file(read):
+    text = (
+        "s\th:m:s\tmax_rss\tcpu_time\n" + "10\t0:00:10\t512.00\t20\n" * 2 + "1\t0:00:01\tNA\tNA\n"
+    )
+    read(text, name="map.tsv")
+
+    assert figures(read(text, name="map.tsv")) == [
+        *[("map", "finished", 10, 2, 512 * MIB)] * 2,
+        ("map", "finished", 1, None, None),
+    ]
+
+
+def test_hyperfine_and_gnu_time(read):
+    result = {
+        "command": "a",
+        "mean": 2,
+        "user": 3,
+        "system": 1,
+        "times": [1, 3],
+        "exit_codes": [0, 1],
+    }
+
+    assert figures(read(json.dumps({"results": [result]}), GNU_TIME)) == [
+        ("a", "finished", 1, 2, None),
+        ("a", "failed", 3, 2, None),
+        ("./sim --token ***", "failed", 60, 2, 2 * MIB),
+    ]
+
+
+def test_a_record_table_names_its_machines(read):
+    table = "environment,res_cpus,task_name,time_s\npi,1,fft,8\npi,4,fft,2\npc,1,fft,1\n"
+    entries = read(gzip.compress(table.encode()), name="records.csv.gz")
+
+    assert entries[1].features == {"res_cpus": "4", "task_name": "fft"}
+    assert forerun.predict(name="fft", on="pi", cpus=4).wall_s.value == 2
+    with pytest.raises(forerun.ForerunError, match=r"has run on 'pc', 'pi'\. Choose one with --on"):
+        forerun.predict(name="fft")
+
+
+@pytest.mark.parametrize(
+    ("bad", "complaint"),
+    [
+        (SACCT.replace("01:10:00", "soon"), "line 7: elapsed 'soon' is not a time"),
+        (SACCT + "15|cut|COMPL", "line 16: it has 3 cells"),
+        (SACCT.replace("2024-03-26T", "03/04/2024 "), "line 7: .* the day or the month first"),
+        (SACCT.replace("\n8|", "\n88|"), "line 6: a step of job 8"),
+        ("environment,time_s\npi,1\npi,0\n", "line 3: time_s must be above zero"),
+        ("environment;time_s\npi;1,250\n", "line 2: .* decimals or thousands"),
+        ('{"results": [\n{"command": }]}', "line 2: this is not valid JSON"),
+        ('{"forerun_history": 1}\n{"id": 3}\n', "line 2: this is not an entry"),
+        ('{"forerun_history": 2}\n', "later forerun"),
+        (GNU_TIME[:-16], "line 3: this report has no end"),
+        (SACCT.encode("utf-16"), "Save it as UTF-8"),
+        ("", "format is not known"),
+    ],
+)
+def test_a_bad_row_is_named_and_nothing_is_imported(read, home, bad, complaint):
+    with pytest.raises(forerun.ForerunError, match=complaint):
+        read(SACCT, bad)
+
+    with Store(home) as store:
+        assert not list(store.every(Selection()))
