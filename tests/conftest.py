@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from forerun.sandbox.backends import check_ways
+from forerun.sandbox.backends import check_backends
 
 
 @pytest.fixture(autouse=True)
@@ -35,5 +35,5 @@ def forerun():
 
 @pytest.fixture(scope="session")
 def isolated():
-    if not any(status.works for status in check_ways()):
+    if not any(status.works for status in check_backends()):
         pytest.skip("needs a sandbox")

@@ -62,9 +62,9 @@ def _capacity() -> Check:
 
 
 def _ways() -> Iterator[Check]:
-    from forerun.sandbox.backends import check_ways
+    from forerun.sandbox.backends import check_backends
 
-    for status in check_ways():
+    for status in check_backends():
         detail = status.reason or _WAYS[status.way]
         yield Check(name=status.way, works=status.works, detail=detail, remedy=status.remedy)
 

@@ -5,9 +5,11 @@ from pathlib import Path
 
 import pytest
 
-from forerun.sandbox.backends import check_ways
+from forerun.sandbox.backends import check_backends
 
-WAYS = [status.way for status in check_ways() if status.works] if sys.platform == "linux" else []
+WAYS = (
+    [status.way for status in check_backends() if status.works] if sys.platform == "linux" else []
+)
 JOB = [sys.executable, "-c", "import sys; held = b'x' * (int(input()) << 20)"]
 
 

@@ -5,7 +5,7 @@ import textwrap
 import pytest
 
 import forerun
-from forerun.sandbox.backends import check_ways
+from forerun.sandbox.backends import check_backends
 
 EPOCHS = """
 import argparse, time
@@ -21,7 +21,7 @@ for epoch in range(args.epochs):
 
 @pytest.fixture(scope="session")
 def sandbox():
-    return "auto" if any(status.works for status in check_ways()) else "none"
+    return "auto" if any(status.works for status in check_backends()) else "none"
 
 
 class Project:

@@ -13,7 +13,7 @@ from forerun.domain.measurement import Measurement
 from forerun.engine import verification
 from forerun.estimators.recall import calibration
 from forerun.estimators.recall.blend import blend, is_erratic
-from forerun.estimators.recall.loop_counts import Source
+from forerun.estimators.recall.loop_counts import JobSource
 from forerun.estimators.recall.neighbours import read_off
 from forerun.report.countdown import time_left
 
@@ -105,7 +105,9 @@ def test_whether_an_argument_only_counts_iterations(tmp_path, source, only_count
     (tmp_path / "job.py").write_text(source)
     loop = Phase(where="job.py:1", iterations=30, wall_s=1)
 
-    assert Source([str(tmp_path / "job.py")], Path(tmp_path)).only_counts("n", loop) == only_counts
+    assert (
+        JobSource([str(tmp_path / "job.py")], Path(tmp_path)).only_counts("n", loop) == only_counts
+    )
 
 
 def runs_of(*times_s):

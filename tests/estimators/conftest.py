@@ -5,7 +5,7 @@ import textwrap
 import pytest
 
 import forerun
-from forerun.sandbox.backends import check_ways
+from forerun.sandbox.backends import check_backends
 
 OTHER_PYTHONS = [p for p in os.environ.get("FORERUN_TEST_PYTHONS", "").split(":") if p]
 
@@ -15,7 +15,7 @@ PRELUDE = "import sys, time; check = lambda holds: holds or sys.exit('check fail
 
 @pytest.fixture(scope="session")
 def sandbox():
-    return "auto" if any(status.works for status in check_ways()) else "none"
+    return "auto" if any(status.works for status in check_backends()) else "none"
 
 
 @pytest.fixture

@@ -5,11 +5,11 @@ import pytest
 from forerun.domain.measurement import Sample
 from forerun.estimators.leap.memory import ram_peak
 from forerun.estimators.leap.timeline import tally
-from forerun.estimators.leap.trace import Jump, LoopRun, Place, ProcessRun, Stride, Trace
+from forerun.estimators.leap.trace import Jump, LoopRun, ProcessRun, SourceLine, Stride, Trace
 from forerun.guest.costs import Gap
 
 MIB = 2**20
-OUTER, INNER = Place("job.py", 1), Place("job.py", 2)
+OUTER, INNER = SourceLine("job.py", 1), SourceLine("job.py", 2)
 
 
 def loop(place, from_s, step_s, ran, skipped, ram_mib=None, inner=()):

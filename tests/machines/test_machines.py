@@ -109,10 +109,10 @@ def test_a_model_carries_a_job_that_it_knows(rows):
 @pytest.fixture
 def measured(home):
     """This machine, without the seconds that measuring it takes."""
-    from forerun.sandbox.backends import check_ways
+    from forerun.sandbox.backends import check_backends
     from forerun.telemetry.description import describe
 
-    if sys.platform != "linux" or not any(status.works for status in check_ways()):
+    if sys.platform != "linux" or not any(status.works for status in check_backends()):
         pytest.skip("no sandbox works here")
     Profiles(home).put(replace(HERE, name=platform.node(), hardware=describe()))
 

@@ -10,7 +10,7 @@ from forerun.domain.measurement import GpuUse, Notice
 from forerun.domain.plans import Price
 from forerun.domain.workload import Constraints, Limits
 from forerun.planning.choice import choose
-from forerun.planning.goal import Goal, Site
+from forerun.planning.goal import CandidateMachine, Goal
 from forerun.requests.goals import goal_from, prices_from
 
 GIB = 2**30
@@ -23,7 +23,7 @@ def site(forecast):
             wall_s, busy = truth(cpus)
             return forecast(wall_s, busy, limits=Limits(cpus=cpus))
 
-        return Site(
+        return CandidateMachine(
             name=name, cores=cores, memory_bytes=memory_bytes, free=free, check=truth and check
         )
 

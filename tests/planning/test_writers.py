@@ -15,7 +15,7 @@ from kubernetes.utils import parse_quantity
 
 from forerun.domain.errors import UsageError
 from forerun.domain.plans import Plan
-from forerun.schedulers.job import Order
+from forerun.schedulers.job import SchedulerJob
 from forerun.schedulers.sizing import thread_variables
 from forerun.schedulers.writers import slurm_options, written
 
@@ -69,7 +69,7 @@ def test_slurm_units():
 
 
 def test_a_cron_job_is_valid_and_has_our_limits():
-    order = Order(
+    order = SchedulerJob(
         system="k8s",
         command=AWKWARD[1:],
         name="Night: run",
@@ -92,7 +92,7 @@ def test_a_cron_job_is_valid_and_has_our_limits():
 
 
 def test_without_an_image_kubernetes_gets_a_containers_fields():
-    text = written(plan(cpus=0.07), Order(system="k8s", command=("x",)))
+    text = written(plan(cpus=0.07), SchedulerJob(system="k8s", command=("x",)))
 
     assert as_model(text + "\nname: x", "V1Container").resources.limits["cpu"] == "70m"
 
@@ -100,7 +100,7 @@ def test_without_an_image_kubernetes_gets_a_containers_fields():
 @settings(max_examples=60, derandomize=True, deadline=None)
 @given(st.lists(st.text("$()'\"\\\n :#-y1é\x85\u2028"), min_size=1), st.text(min_size=1))
 def test_any_words_survive_a_manifest(words, name):
-    order = Order(system="k8s", command=tuple(words), name=name, image="i")
+    order = SchedulerJob(system="k8s", command=tuple(words), name=name, image="i")
 
     job = as_model(written(plan(), order), "V1Job")
 
@@ -114,7 +114,9 @@ def test_any_words_survive_a_shell(system, tmp_path):
         (tmp_path / program).write_text(f'#!/bin/sh\nexec {ECHO[0]} -ISc "{ECHO[2]}" "$@"\n')
         (tmp_path / program).chmod(0o755)
     image = "i" if system == "docker" else None
-    order = Order(system=system, command=(*ECHO, *AWKWARD), name="a\nb", image=image, cwd="/")
+    order = SchedulerJob(
+        system=system, command=(*ECHO, *AWKWARD), name="a\nb", image=image, cwd="/"
+    )
 
     text = written(plan(), order)
 
@@ -125,7 +127,7 @@ def test_any_words_survive_a_shell(system, tmp_path):
 
 
 def test_docker_flags():
-    text = written(plan(gpus=2, shared_memory_bytes=256 * MIB), Order(system="docker"))
+    text = written(plan(gpus=2, shared_memory_bytes=256 * MIB), SchedulerJob(system="docker"))
 
     assert text.split() == [
         *("--cpus=1.5", "--memory=1229m", "--memory-swap=1229m", "--shm-size=256m", "--gpus=2"),
@@ -135,7 +137,9 @@ def test_docker_flags():
 
 @pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="needs systemd-analyze")
 def test_systemd_reads_our_properties(tmp_path):
-    properties = re.findall(r"-p (\S+)", written(plan(), Order(system="systemd", command=("x",))))
+    properties = re.findall(
+        r"-p (\S+)", written(plan(), SchedulerJob(system="systemd", command=("x",)))
+    )
 
     def complaints(*lines):
         (unit := tmp_path / "a.service").write_text("\n".join(["[Service]", *lines, ""]))
@@ -148,16 +152,16 @@ def test_systemd_reads_our_properties(tmp_path):
 
 
 def test_ray_takes_no_fraction_above_one():
-    options = json.loads(written(plan(gpus=2, memory_bytes=2 * GIB), Order(system="ray")))
+    options = json.loads(written(plan(gpus=2, memory_bytes=2 * GIB), SchedulerJob(system="ray")))
 
     assert (options["num_cpus"], options["num_gpus"], options["memory"]) == (2, 2, 2147483648)
-    assert json.loads(written(plan(cpus=0.5), Order(system="ray")))["num_cpus"] == 0.5
+    assert json.loads(written(plan(cpus=0.5), SchedulerJob(system="ray")))["num_cpus"] == 0.5
 
 
 @pytest.mark.parametrize("schedule", ["nightly", "0 24 * * *", "* * * *", "0 2 * * 7", "0 2 0 * *"])
 def test_a_wrong_schedule_is_refused(schedule):
     with pytest.raises(UsageError, match="schedule"):
-        Order(system="k8s", image="i", schedule=schedule)
+        SchedulerJob(system="k8s", image="i", schedule=schedule)
 
 
 def test_threads_round_down_and_never_rise():

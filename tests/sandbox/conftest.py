@@ -51,7 +51,11 @@ def _identity(ordinary):
 
 @functools.cache
 def _why_not(way, ordinary, library):
-    code = "from forerun.sandbox.backends import *\nfor s in check_ways(): print(s.way, s.reason or '')"
+    code = """
+from forerun.sandbox.backends import check_backends
+for status in check_backends():
+    print(status.way, status.reason or "")
+"""
     lines = subprocess.check_output(
         [_python(ordinary), "-c", code],
         env={"PYTHONPATH": library},

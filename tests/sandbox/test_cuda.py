@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from forerun.domain.workload import Limits, Policy, Workload
-from forerun.sandbox.backends import check_ways
+from forerun.sandbox.backends import check_backends
 from forerun.sandbox.session import Sandbox
 
 JOB = """
@@ -24,7 +24,7 @@ print("total", total.item())
 def test_a_cuda_job_runs(way, tmp_path):
     if not os.path.exists("/dev/nvidiactl") or not importlib.util.find_spec("torch"):
         pytest.skip("needs an NVIDIA GPU and torch")
-    if reason := next(status.reason for status in check_ways() if status.way == way):
+    if reason := next(status.reason for status in check_backends() if status.way == way):
         pytest.skip(reason)
     workload = Workload(command=(sys.executable, "-c", JOB), cwd=tmp_path, env=os.environ)
 

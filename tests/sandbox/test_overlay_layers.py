@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from forerun.sandbox.backends import check_ways
+from forerun.sandbox.backends import check_backends
 
 # No GPFS can be had here, so a real tmpfs is given its name in the mount table.
 BUILD = """
@@ -17,7 +17,7 @@ kernel.mount(None, "/", None, mounts.MS_REC | mounts.MS_PRIVATE)
 kernel.mount("tmpfs", f"{top}/cluster", "tmpfs", 0)
 for folder in (cwd, scratch, "cluster/data"):
     os.makedirs(f"{top}/{folder}", exist_ok=True)
-plan = protocol.Plan(
+plan = protocol.JobSpec(
     way="namespaces", command=("true",), cwd=f"{top}/{cwd}", env={}, network=False,
     folder=f"{top}/{scratch}", channel=top, procs_files=(), landlock_abi=None,
 )
@@ -34,7 +34,7 @@ print(mounts.file_system_of(shown, mounts.mount_table()), os.statvfs(shown).f_fl
 
 @pytest.fixture
 def build(tmp_path):
-    if not check_ways()[0].works:
+    if not check_backends()[0].works:
         pytest.skip("needs the namespaces sandbox")
     (tmp_path / "cluster").mkdir()
 

@@ -11,7 +11,7 @@ from forerun.domain.errors import ForerunError
 from forerun.domain.units import MIB
 from forerun.domain.workload import Limits, Policy, Workload
 from forerun.sandbox import session
-from forerun.sandbox.backends import WayStatus, check_ways, diagnose
+from forerun.sandbox.backends import BackendStatus, check_backends, diagnose
 from forerun.sandbox.launch import OUTPUT_TAIL_BYTES, SetUpError
 from forerun.sandbox.session import Sandbox
 
@@ -103,7 +103,9 @@ def test_an_abandoned_scratch_folder_is_cleared_and_a_live_one_is_not(tmp_path, 
 
 
 def test_with_no_working_way_the_job_is_refused_with_each_remedy(monkeypatch):
-    monkeypatch.setattr(session, "try_way", lambda way, _: WayStatus(way, False, "No.", way[::-1]))
+    monkeypatch.setattr(
+        session, "try_way", lambda way, _: BackendStatus(way, False, "No.", way[::-1])
+    )
 
     with pytest.raises(ForerunError) as raised, Sandbox(Policy(), Limits()):
         pass
@@ -117,7 +119,7 @@ def test_with_no_working_way_the_job_is_refused_with_each_remedy(monkeypatch):
 def test_other_systems_are_told_so(monkeypatch):
     monkeypatch.setattr(sys, "platform", "darwin")
 
-    assert all(not status.works and "Linux" in status.reason for status in check_ways())
+    assert all(not status.works and "Linux" in status.reason for status in check_backends())
     with pytest.raises(ForerunError, match="needs Linux"), Sandbox(Policy(), Limits()):
         pass
 

@@ -8,7 +8,7 @@ import time
 import httpx
 import pytest
 
-from forerun.sandbox.backends import check_ways
+from forerun.sandbox.backends import check_backends
 
 TOKENS = {"FORERUN_TOKEN": "read-7f3a9c", "FORERUN_WRITE_TOKEN": "write-51e2b0"}
 
@@ -63,7 +63,7 @@ class Server:
 
 @pytest.fixture(scope="session")
 def start_server(tmp_path_factory):
-    if not check_ways()[0].works:
+    if not check_backends()[0].works:
         pytest.skip("needs the namespaces sandbox")
     started = []
 

@@ -15,12 +15,12 @@ from forerun.domain.errors import ForerunError, UsageError
 from forerun.domain.plans import Plan
 from forerun.domain.workload import Constraints, Limits
 from forerun.planning.choice import choose
-from forerun.planning.goal import Goal, Site
+from forerun.planning.goal import CandidateMachine, Goal
 from forerun.remote.call import anywhere
 from forerun.requests.goals import goal_from
 from forerun.requests.sizes import method_from
 from forerun.requests.values import limits_from, named, switch, text
-from forerun.schedulers.job import Order
+from forerun.schedulers.job import SchedulerJob
 from forerun.schedulers.sizing import thread_variables
 from forerun.schedulers.writers import written
 from forerun.telemetry.machine import capacity
@@ -100,7 +100,7 @@ def plan(
     margins = {"margin": margin, "risk": risk, "alpha": alpha, "levels": levels}
     options = {**wishes, **margins, "system": system, "prices": prices}
     goal = goal_from(options, limits, job.constraints if job else Constraints())
-    order = Order(system=goal.system, name=name, image=image, schedule=schedule)
+    order = SchedulerJob(system=goal.system, name=name, image=image, schedule=schedule)
     if step_loop is not None and not goal.step_deadline_s:
         raise UsageError("--step-loop applies only with --step-deadline.")
     if goal.step_deadline_s and (not job or set(machines) - {platform.node()}):
@@ -144,26 +144,28 @@ def plan_for(question: Question, goal: Goal, machines: Sequence[str], *, check: 
     def tried(cpus: float) -> Forecast:
         return question.with_threads_for(cpus).exactly().forecast(replace(limits, cpus=cpus))
 
-    def site(name: str) -> Site:
+    def site(name: str) -> CandidateMachine:
         if name == here:
             return replace(_this_site(free), check=tried if check else None)
         from forerun.engine.cross_machine import forecast_on
 
         there = forecast_on(name, None, question.job, question.name, limits, lambda _: free)
         cores, memory_bytes = others[name].cores, others[name].ram_bytes
-        return Site(name=name, cores=cores, memory_bytes=memory_bytes, free=there)
+        return CandidateMachine(name=name, cores=cores, memory_bytes=memory_bytes, free=there)
 
     found = choose([site(name) for name in names], goal)
     return replace(found, environment=thread_variables(found.cpus, question.job.env))
 
 
-def _this_site(free: Forecast) -> Site:
+def _this_site(free: Forecast) -> CandidateMachine:
     ours = capacity()
-    return Site(name=platform.node(), cores=ours.cores, memory_bytes=ours.memory_bytes, free=free)
+    return CandidateMachine(
+        name=platform.node(), cores=ours.cores, memory_bytes=ours.memory_bytes, free=free
+    )
 
 
 def _for_steps(question: Question, goal: Goal, loop: object) -> Plan:
-    from forerun.estimators.leap.trace import Place
+    from forerun.estimators.leap.trace import SourceLine
     from forerun.estimators.step_timer import StepTimer
     from forerun.planning.stepping import choose_for_steps
 
@@ -172,7 +174,7 @@ def _for_steps(question: Question, goal: Goal, loop: object) -> Plan:
         file, _, line = text("step_loop", loop).rpartition(":")
         if not file or not line.isdecimal():
             raise UsageError(f"step_loop: write {loop!r} like control.py:12.")
-        place = Place(file.removeprefix("./"), int(line))
+        place = SourceLine(file.removeprefix("./"), int(line))
     assert goal.step_deadline_s
     timer = StepTimer(question.policy, goal.step_deadline_s, place, question.on_progress)
     found = choose_for_steps(
@@ -193,6 +195,8 @@ def _from_runs(name: str, machines: Sequence[str], goal: Goal) -> Plan:
             raise ForerunError("not_known", f"No run of {name!r} has its CPU use. Give --cpus.")
         used = math.ceil(((free.cpu_cores and free.cpu_cores.value) or 1) - 0.05)
         cores = max(used, 1, *goal.levels)
-        sites.append(Site(name=free.machine, cores=cores, memory_bytes=math.inf, free=free))
+        sites.append(
+            CandidateMachine(name=free.machine, cores=cores, memory_bytes=math.inf, free=free)
+        )
     found = choose(sites, goal)
     return replace(found, environment=thread_variables(found.cpus, {}))

@@ -29,7 +29,7 @@ def model() -> None:
     """Learn run time across machines and resource levels, from record tables."""
 
 
-@models.command()
+@model.command()
 @_records
 @click.option("-o", "--output", required=True, metavar="MODEL", help="The file to write.")
 @_history
@@ -62,7 +62,7 @@ def train(
         )
 
 
-@models.command()
+@model.command()
 @click.argument("model_file", metavar="MODEL")
 @click.argument("rows")
 @_calibrate
@@ -79,7 +79,7 @@ def predict(model_file: str, rows: str, calibrate: str | None, columns: tuple[st
         click.echo(f"forerun: {one_line(note)}", err=True)
 
 
-@models.command()
+@model.command()
 @click.argument("model_file", metavar="MODEL")
 @click.argument("rows")
 @click.option(
@@ -112,7 +112,7 @@ def _counts(_context: click.Context, _option: click.Parameter, given: str) -> tu
     return tuple(sorted(set(map(int, words))))
 
 
-@models.command()
+@model.command()
 @_records
 @click.option("-o", "--output", metavar="FOLDER", help="Write the table, JSON and plots there.")
 @_history
@@ -152,7 +152,7 @@ def evaluate(
         write(result)
 
 
-@models.command(context_settings={"allow_interspersed_args": False})
+@model.command(context_settings={"allow_interspersed_args": False})
 @click.argument("command", nargs=-1, type=click.UNPROCESSED, metavar="-- COMMAND...")
 @click.option("-o", "--output", required=True, metavar="RECORDS", help="The table to add to.")
 @click.option("--name", metavar="NAME", help="The task's name in the table (default: COMMAND).")

@@ -21,7 +21,7 @@ class Node:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Bid:
+class NodePlan:
     """A node's plan for a job, or why it has none."""
 
     node: str
@@ -36,4 +36,4 @@ class Placement:
     node: str
     node_id: str
     plan: Plan
-    bids: tuple[Bid, ...]
+    bids: tuple[NodePlan, ...]

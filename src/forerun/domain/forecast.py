@@ -61,7 +61,7 @@ class VramDetail:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Step:
+class SmallerRun:
     """One run of the job at a smaller size."""
 
     knobs: dict[str, int | float]
@@ -100,7 +100,7 @@ class Evidence:
     environment: dict[str, str] = field(default_factory=dict)  # variables set for the probe
     basis: str | None = None  # the gauge that was read, or the law that was fitted
     outcome: str | None = None  # how ECVSS ended
-    steps: tuple[Step, ...] = ()
+    steps: tuple[SmallerRun, ...] = ()
     gpu_occupancy: float | None = None  # by ECVSS, where the job wrote kernel traces
     entries: tuple[str, ...] = ()  # the ids of the history's entries that were used
     route: tuple[str, ...] = ()  # what the agent did, and why

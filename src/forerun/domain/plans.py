@@ -38,7 +38,7 @@ class Option:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Steps:
+class StepTimes:
     """How long one iteration of a loop takes under a CPU limit."""
 
     where: str
@@ -69,7 +69,7 @@ class Plan:
     cost: float | None = None
     checked: bool = False
     options: tuple[Option, ...] = ()
-    steps: tuple[Steps, ...] = ()  # the chosen limit's come first
+    steps: tuple[StepTimes, ...] = ()  # the chosen limit's come first
     warnings: tuple[Notice, ...] = ()
     text: str | None = None  # for the system that was asked for
     forecast: Forecast

@@ -11,7 +11,7 @@ from dataclasses import replace
 from forerun.domain.errors import ForerunError
 from forerun.domain.forecast import Progress
 from forerun.domain.workload import Method
-from forerun.engine.probe_locks import Turns
+from forerun.engine.probe_locks import ProbeLocks
 from forerun.engine.session import Session
 
 MOST_WAIT_S = 6 * 3600
@@ -24,7 +24,7 @@ class _Wanted(Exception):
 def start(session: Session, method: Method) -> bool:
     """Whether such a probe is now under way."""
     try:
-        lock = Turns(session.home, session.identity.host).take(session.identity.job)
+        lock = ProbeLocks(session.home, session.identity.host).take(session.identity.job)
     except OSError:
         return False
     if lock is None:
@@ -49,7 +49,7 @@ def start(session: Session, method: Method) -> bool:
 def _probe(session: Session, method: Method) -> None:
     from forerun.engine.profiling import probe_once
 
-    turns, until_s = Turns(session.home, session.identity.host), time.monotonic() + MOST_WAIT_S
+    turns, until_s = ProbeLocks(session.home, session.identity.host), time.monotonic() + MOST_WAIT_S
 
     def give_way(_: Progress) -> None:
         if turns.is_held("wanted"):
@@ -74,7 +74,7 @@ def _main() -> None:
     with Session(*request) as session:
         with suppress(ForerunError):
             _probe(session, method)
-        Turns(session.home, session.identity.host).path(session.identity.job).unlink()
+        ProbeLocks(session.home, session.identity.host).path(session.identity.job).unlink()
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ from forerun.domain.workload import Method
 from forerun.engine import verification
 from forerun.engine.guesses import Guesser
 from forerun.engine.peaks import with_memory_at_other_quotas
-from forerun.engine.probe_locks import Turns
+from forerun.engine.probe_locks import ProbeLocks
 from forerun.engine.session import Session, new_id
 from forerun.estimators.recall.lookup import Recalled
 from forerun.telemetry.machine import capacity
@@ -28,7 +28,7 @@ class Controller:
         self._session, self._method, self._on_progress = session, method, on_progress
         self._policy = session.policy
         self._route: list[str] = []
-        self._turns = Turns(session.home, session.identity.host)
+        self._turns = ProbeLocks(session.home, session.identity.host)
         self._guesser = Guesser(session, self._route)
 
     def answer(self, began_s: float) -> Forecast:

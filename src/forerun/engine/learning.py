@@ -12,7 +12,7 @@ from forerun.domain.history import Basis, Entry, Status
 from forerun.domain.measurement import Measurement, Notice
 from forerun.domain.units import MIB, format_bytes, format_duration
 from forerun.domain.workload import Limits
-from forerun.engine.probe_locks import Turns
+from forerun.engine.probe_locks import ProbeLocks
 from forerun.engine.session import Session
 from forerun.engine.verification import with_failures
 from forerun.estimators.recall.blend import DISAGREE, differ, is_erratic
@@ -35,7 +35,7 @@ def run_and_learn(session: Session, countdown: Countdown | None) -> Measurement:
         return replace(measurement, warnings=(*measurement.warnings, *notices, *session.notices))
     forecast, *_ = expectation = _expectation(session)
     with ExitStack() as stack:
-        stack.enter_context(Turns(session.home, session.identity.host).in_front())
+        stack.enter_context(ProbeLocks(session.home, session.identity.host).in_front())
         watch = FileWatch(session.workload)
         stack.callback(watch.stop)
 

@@ -10,7 +10,7 @@ from pathlib import Path
 STEP_ASIDE_S = 5.0
 
 
-class Turns:
+class ProbeLocks:
     def __init__(self, home: Path, host: str) -> None:
         self._folder, self._host = home / "locks", host
 

@@ -9,7 +9,7 @@ from forerun.domain.files import FileUse
 from forerun.domain.forecast import Forecast, Progress
 from forerun.domain.measurement import Notice
 from forerun.domain.workload import Limits, Method, Policy, Workload
-from forerun.estimators.leap.fallback_monitor import Onlooker
+from forerun.estimators.leap.fallback_monitor import FallbackMonitor
 from forerun.estimators.leap.search import best_forecast, try_leaping
 from forerun.estimators.probing.context import Probe
 from forerun.estimators.progress.programs import programs_of
@@ -95,7 +95,7 @@ def _knowledge(answer: Forecast) -> tuple[bool, float]:
 def _at_full_size(request: Probe, *, impatient: bool) -> Forecast:
     if programs_of(request.workload.at(request.workload.knobs)).streams:
         return watch_progress(request)
-    onlooker = Onlooker(request, impatient=impatient)
+    onlooker = FallbackMonitor(request, impatient=impatient)
     attempts = try_leaping(request, onlooker.is_enough)
     return onlooker.forecast(attempts[-1]) or best_forecast(request, attempts)
 

@@ -13,12 +13,12 @@ from forerun.domain.errors import ForerunError
 from forerun.domain.estimates import RAM_MARGIN, at_least, mean, safe
 from forerun.domain.forecast import Estimate, Evidence, Forecast, Progress
 from forerun.domain.measurement import Sample
-from forerun.domain.plans import Steps
+from forerun.domain.plans import StepTimes
 from forerun.domain.units import MIB, format_bytes, format_duration
 from forerun.domain.workload import Limits, Policy, Workload
-from forerun.estimators.leap.injection import Orders, inject
+from forerun.estimators.leap.injection import GuestConfig, inject
 from forerun.estimators.leap.phases import where
-from forerun.estimators.leap.trace import Place, TraceReader
+from forerun.estimators.leap.trace import SourceLine, TraceReader
 from forerun.estimators.probing import failures
 from forerun.estimators.probing.confidence import ceiling_doubts, confidence, doubt, measured_doubts
 from forerun.estimators.probing.context import Probe
@@ -49,14 +49,14 @@ class StepTimer:
         self,
         policy: Policy,
         deadline_s: float,
-        place: Place | None,
+        place: SourceLine | None,
         on_progress: Callable[[Progress], None] | None,
     ) -> None:
         self._policy, self._deadline_s = replace(policy, history=False), deadline_s
         self._place, self._on_progress = place, on_progress
         self._paced: bool | None = None
 
-    def time(self, workload: Workload, limits: Limits) -> tuple[Steps, Forecast]:
+    def time(self, workload: Workload, limits: Limits) -> tuple[StepTimes, Forecast]:
         with Sandbox(self._policy, limits) as sandbox:
             probe = Probe(
                 workload=workload.at(workload.knobs),
@@ -67,7 +67,10 @@ class StepTimer:
                 on_progress=self._on_progress,
                 runs=1,
             )
-            folder, orders = sandbox.channel / "steps", Orders(leap=False, timed=self._place or ())
+            folder, orders = (
+                sandbox.channel / "steps",
+                GuestConfig(leap=False, timed=self._place or ()),
+            )
             injected = inject(probe.workload, folder, orders, probe.deadline_s)
             job = sandbox.start(injected, timeout_s=probe.left_s)
             while not (ended := job.wait(0.25)):
@@ -93,7 +96,7 @@ class StepTimer:
         steps = self._summary(where(place, workload.cwd), limits.cpus, loops[place])
         return steps, _forecast(probe, outcome, loops[place], steps, notes, whole=whole)
 
-    def _is_enough(self, place: Place, loop: _Timed) -> bool:
+    def _is_enough(self, place: SourceLine, loop: _Timed) -> bool:
         count = len(loop.steps) - WARM_UP
         if loop.total_s > USUAL_SHARE * self._policy.budget_s and count >= ENOUGH:
             return True
@@ -109,11 +112,11 @@ class StepTimer:
         steps = loop.steps[WARM_UP:]
         return sorted(max(all_s - slept_s * bool(self._paced), 0) for all_s, slept_s in steps)
 
-    def _summary(self, at: str, cpus: float | None, loop: _Timed) -> Steps:
+    def _summary(self, at: str, cpus: float | None, loop: _Timed) -> StepTimes:
         costs_s = self._costs_s(loop)
         count = len(costs_s)
         upper = 0.99 * count + 1.645 * math.sqrt(count * 0.99 * 0.01)
-        return Steps(
+        return StepTimes(
             where=at,
             cpus=cpus,
             iterations=count,
@@ -124,10 +127,10 @@ class StepTimer:
         )
 
 
-def _read(folder: Path, prefix: str) -> dict[Place, _Timed]:
-    loops: dict[Place, _Timed] = defaultdict(_Timed)
+def _read(folder: Path, prefix: str) -> dict[SourceLine, _Timed]:
+    loops: dict[SourceLine, _Timed] = defaultdict(_Timed)
     for path, line, from_s, to_s, steps in map(json.loads, trace_lines(folder / STEPS_FILE)):
-        loop = loops[Place(path.removeprefix(prefix), line)]
+        loop = loops[SourceLine(path.removeprefix(prefix), line)]
         loop.from_s, loop.to_s = min(loop.from_s, from_s), to_s
         loop.total_s += to_s - from_s
         loop.steps += steps
@@ -159,7 +162,7 @@ def _too_few(at: str | None, outcome: Outcome) -> ForerunError:
 
 
 def _forecast(
-    probe: Probe, outcome: Outcome, loop: _Timed, steps: Steps, notes: set[str], *, whole: bool
+    probe: Probe, outcome: Outcome, loop: _Timed, steps: StepTimes, notes: set[str], *, whole: bool
 ) -> Forecast:
     seen, context = outcome.measurement, probe.context()
     doubts = [*measured_doubts(outcome), *ceiling_doubts(outcome)]

@@ -7,7 +7,7 @@ from forerun.domain.estimates import Z_90, mean, stretched, times
 from forerun.domain.forecast import Estimate, Forecast, codes, doubted
 from forerun.domain.machines import Profile
 from forerun.domain.units import format_bytes
-from forerun.machines.pace import Pace, gpu_pace
+from forerun.machines.pace import SpeedRatio, gpu_pace
 from forerun.machines.quota import curve_of, under_quota
 
 FULL = 0.85  # of the cores here
@@ -17,7 +17,7 @@ _OF_HERE = ("exceeds_memory", "breaks_constraint")
 
 
 def carried(
-    forecast: Forecast, here: Profile, there: Profile, pace: Pace, cpus: float | None
+    forecast: Forecast, here: Profile, there: Profile, pace: SpeedRatio, cpus: float | None
 ) -> Forecast:
     on_gpu = (forecast.gpu_fraction and forecast.gpu_fraction.value) or 0.0
     gpu = gpu_pace(here, there) if on_gpu or forecast.vram_bytes else None
@@ -51,7 +51,9 @@ def carried(
     return _memory_checked(result, there)
 
 
-def _at_pace(forecast: Forecast, pace: Pace, gpu: Pace | None, on_gpu: float) -> Forecast:
+def _at_pace(
+    forecast: Forecast, pace: SpeedRatio, gpu: SpeedRatio | None, on_gpu: float
+) -> Forecast:
     """Time spent waiting stays as it is."""
     busy = sum(part.share * min(part.cores, 1) for part in curve_of(forecast))
     on_gpu = on_gpu if gpu and not pace.whole else 0.0

@@ -11,7 +11,7 @@ import numpy as np
 from forerun.domain.errors import ForerunError
 from forerun.domain.scores import Evaluation, Protocol, Score, Standing
 from forerun.machines.default.model import DefaultOutlook
-from forerun.machines.interface import NO_RUNS, Outlook, Ranges, Trainer
+from forerun.machines.interface import NO_RUNS, Predictor, Ranges, Trainer
 from forerun.machines.records import Floats, Ints, Records
 
 CHOSEN = ", chosen runs"
@@ -84,7 +84,7 @@ def evaluate(
 
 
 def trials(
-    outlook: Outlook, own: Records, protocol: Protocol, rng: np.random.Generator
+    outlook: Predictor, own: Records, protocol: Protocol, rng: np.random.Generator
 ) -> Iterator[tuple[str, int, Ints, Ranges]]:
     """Calibration and test share no configuration."""
     at = own.configurations()[1]

@@ -22,7 +22,7 @@ class Ranges(NamedTuple):
         return cls(*(np.exp(np.clip(middle + side * reach, -60, 60)) for side in (0, -1, 1)))
 
 
-class Outlook(Protocol):
+class Predictor(Protocol):
     """A model's view of some rows of one machine."""
 
     def given(self, runs: Ints, times_s: Floats) -> Ranges:
@@ -33,7 +33,7 @@ class Model(Protocol):
     @property
     def layout(self) -> Layout: ...
 
-    def outlook(self, rows: Records) -> Outlook: ...
+    def outlook(self, rows: Records) -> Predictor: ...
 
 
 Trainer = Callable[[Records, int], Model]  # from records and a seed

@@ -25,22 +25,24 @@ MOST_TASKS = 100
 
 
 @dataclass(frozen=True)
-class Pace:
+class SpeedRatio:
     ratio: float
     deviation: float  # of its logarithm
     basis: str
     whole: bool = False  # it is for the job's whole time, and not just its CPU's
 
 
-def cpu_pace(here: Profile, there: Profile, task: str) -> Pace:
+def cpu_pace(here: Profile, there: Profile, task: str) -> SpeedRatio:
     if same := _ratios(here, there, lambda run: run.wall_s * (run.task == task)):
-        return Pace(math.exp(same[task]), BY_THE_JOB, "this job's runs on both machines", True)
+        return SpeedRatio(
+            math.exp(same[task]), BY_THE_JOB, "this job's runs on both machines", True
+        )
     ours, theirs = here.indices, there.indices
     by_indices = 0.75 * math.log(ours.cpu / theirs.cpu) + 0.25 * math.log(
         ours.memory / theirs.memory
     )
     if not (ratios := _ratios(here, there, lambda run: 0 if run.gpu_s else run.cpu_s)):
-        return Pace(math.exp(by_indices), BY_INDICES, "the machines' indices alone")
+        return SpeedRatio(math.exp(by_indices), BY_INDICES, "the machines' indices alone")
     built_in = {run.task for run in there.runs if run.built_in}
     logs = [
         x for name, x in ratios.items() for _ in range(1 if name in built_in else OWN_JOB_WEIGHT)
@@ -50,18 +52,18 @@ def cpu_pace(here: Profile, there: Profile, task: str) -> Pace:
     least = BY_OTHER_JOBS if ratios.keys() - built_in else BY_BUILT_IN_TASKS
     deviation = math.hypot(least, spread, BY_INDICES / (1 + len(ratios)))
     basis = f"{len(ratios)} calibration task{'s' * (len(ratios) > 1)} timed on both machines"
-    return Pace(math.exp(middle), deviation, basis)
+    return SpeedRatio(math.exp(middle), deviation, basis)
 
 
-def gpu_pace(here: Profile, there: Profile) -> Pace | None:
+def gpu_pace(here: Profile, there: Profile) -> SpeedRatio | None:
     if ratios := _ratios(here, there, lambda run: run.gpu_s or 0):
         basis = "GPU jobs timed on both machines"
-        return Pace(math.exp(median(ratios.values())), BY_INDICES / len(ratios) ** 0.5, basis)
+        return SpeedRatio(math.exp(median(ratios.values())), BY_INDICES / len(ratios) ** 0.5, basis)
     ours, theirs = ([card.name for card in p.hardware.gpus] for p in (here, there))
-    return Pace(1.0, BY_OTHER_JOBS, "the same GPU") if ours and ours == theirs else None
+    return SpeedRatio(1.0, BY_OTHER_JOBS, "the same GPU") if ours and ours == theirs else None
 
 
-def model_pace(model: DefaultModel, here: Profile, there: Profile, task: str) -> Pace:
+def model_pace(model: DefaultModel, here: Profile, there: Profile, task: str) -> SpeedRatio:
     """By this job if the model knows it, and else by the run of the tasks that it does know."""
     layout, space = model.layout, model.known.atlas.space
     tasks = [dict(zip(layout.tasks, key, strict=True)) for key in space.kinds[-1].labels]
@@ -75,7 +77,7 @@ def model_pace(model: DefaultModel, here: Profile, there: Profile, task: str) ->
     unsure = np.median(np.hypot(*np.log(high_s / value_s).reshape(2, -1))) / Z_90
     deviation = math.hypot(unsure, np.std(theirs - ours), 0 if own else BY_OTHER_JOBS)
     basis = f"the model's times for {'this job' if own else 'other tasks'}"
-    return Pace(math.exp(np.median(theirs - ours)), deviation, basis, bool(own))
+    return SpeedRatio(math.exp(np.median(theirs - ours)), deviation, basis, bool(own))
 
 
 def _ratios(

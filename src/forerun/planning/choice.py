@@ -11,7 +11,7 @@ from forerun.domain.plans import Option, Plan
 from forerun.domain.units import format_duration
 from forerun.planning import needs
 from forerun.planning.curve import Curve
-from forerun.planning.goal import Goal, Site
+from forerun.planning.goal import CandidateMachine, Goal
 from forerun.schedulers import sizing
 
 MOST_CHECKS = 5
@@ -24,13 +24,13 @@ EXPECTED = frozenset(("cpu_throttled", "cuda_missing", "gpu_unused"))
 
 @dataclass
 class _Candidate:
-    site: Site
+    site: CandidateMachine
     curve: Curve
     levels: list[float]
     notices: list[Notice] = field(default_factory=list)
 
 
-def choose(sites: Sequence[Site], goal: Goal) -> Plan:
+def choose(sites: Sequence[CandidateMachine], goal: Goal) -> Plan:
     """A tie goes to a site that can be checked, and then to the faster.
 
     The plan has no thread variables yet.
@@ -43,7 +43,7 @@ def _is_doubtful(forecast: Forecast) -> bool:
 
 
 class _Search:
-    def __init__(self, sites: Sequence[Site], goal: Goal) -> None:
+    def __init__(self, sites: Sequence[CandidateMachine], goal: Goal) -> None:
         self._goal = goal
         self._candidates: dict[str, _Candidate] = {}
         refusals: dict[str, ForerunError] = {}
@@ -62,7 +62,7 @@ class _Search:
             for name, error in refusals.items()
         ]
 
-    def _admit(self, site: Site) -> _Candidate:
+    def _admit(self, site: CandidateMachine) -> _Candidate:
         goal, free = self._goal, site.free
         needs.require_evidence(free, goal)
         needs.require_vram(free)

@@ -51,7 +51,7 @@ class Goal:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Site:
+class CandidateMachine:
     """A machine that the job may run on. `check` tries the job there under a CPU limit."""
 
     name: str

@@ -4,7 +4,7 @@ from forerun.domain.errors import ForerunError, NoFit
 from forerun.domain.forecast import Forecast, codes
 from forerun.domain.measurement import Notice
 from forerun.domain.units import MIB, format_bytes
-from forerun.planning.goal import Goal, Site
+from forerun.planning.goal import CandidateMachine, Goal
 from forerun.schedulers import sizing
 
 _GUESSED = ("zero-shot", "rag", "knn")
@@ -22,7 +22,7 @@ def require_evidence(forecast: Forecast, goal: Goal) -> None:
         raise ForerunError("lower_bound", "No limit is set by a guess. The job must be probed.")
 
 
-def memory_for(forecast: Forecast, goal: Goal, site: Site) -> tuple[int, list[Notice]]:
+def memory_for(forecast: Forecast, goal: Goal, site: CandidateMachine) -> tuple[int, list[Notice]]:
     need = sizing.memory_of(forecast)
     least_bytes = (need.value or need.low) if need else 0
     rooms = {

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from forerun.domain.errors import ForerunError, NoFit
-from forerun.domain.fleet import Bid, Node, Placement
+from forerun.domain.fleet import Node, NodePlan, Placement
 from forerun.domain.measurement import Notice
 from forerun.domain.plans import Plan, Price
 from forerun.domain.units import format_bytes
 
 
-def bid_of(node: Node, answer: Plan | ForerunError, price: Price | None) -> Bid:
+def bid_of(node: Node, answer: Plan | ForerunError, price: Price | None) -> NodePlan:
     """`answer` is that of a node with the same hardware."""
     if isinstance(answer, Plan):
         lacks = (
@@ -21,13 +21,13 @@ def bid_of(node: Node, answer: Plan | ForerunError, price: Price | None) -> Bid:
         if lack := next((what for lacking, what in lacks if lacking), None):
             answer = NoFit(f"The job needs {lack}, which is more than Ray has there.")
     if isinstance(answer, ForerunError):
-        return Bid(node=node.name, node_id=node.id, error=Notice(answer.code, answer.message))
+        return NodePlan(node=node.name, node_id=node.id, error=Notice(answer.code, answer.message))
     held = answer.forecast.wall_s.value or 0, answer.cpus, answer.memory_bytes, answer.gpus
     plan = replace(answer, machine=node.name, cost=price.of(*held) if price else None)
-    return Bid(node=node.name, node_id=node.id, plan=plan)
+    return NodePlan(node=node.name, node_id=node.id, plan=plan)
 
 
-def placed(bids: Sequence[Bid]) -> Placement:
+def placed(bids: Sequence[NodePlan]) -> Placement:
     """With no prices, the cost is the core time that is booked."""
     if offers := [(bid, bid.plan) for bid in bids if bid.plan]:
         bid, plan = min(offers, key=lambda offer: _cost(offer[1]))

@@ -6,10 +6,10 @@ from dataclasses import replace
 from forerun.domain.errors import NoFit
 from forerun.domain.forecast import Forecast
 from forerun.domain.measurement import Notice
-from forerun.domain.plans import Plan, Steps
+from forerun.domain.plans import Plan, StepTimes
 from forerun.planning import needs
 from forerun.planning.choice import EXPECTED
-from forerun.planning.goal import Goal, Site
+from forerun.planning.goal import CandidateMachine, Goal
 from forerun.schedulers import sizing
 
 FRACTIONS = (0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.65, 0.8)
@@ -17,8 +17,8 @@ ROOM = 1.1  # A quota that the loop all but fills stalls it as soon as the machi
 
 
 def choose_for_steps(
-    time_steps: Callable[[float], tuple[Steps, Forecast]],
-    machine: Callable[[Forecast], Site],
+    time_steps: Callable[[float], tuple[StepTimes, Forecast]],
+    machine: Callable[[Forecast], CandidateMachine],
     cores: float,
     goal: Goal,
 ) -> Plan:

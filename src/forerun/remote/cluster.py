@@ -17,7 +17,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from forerun.domain.errors import ForerunError, UsageError
 from forerun.domain.fleet import Node
 from forerun.domain.units import format_duration
-from forerun.remote.node_actor import Errand, News
+from forerun.remote.node_actor import NodeActor, OutputChunk
 
 CONNECT_S = 5.0
 LOOK_S = 0.5
@@ -25,7 +25,7 @@ SILENCE_S = 45.0
 
 
 @dataclass(frozen=True, kw_only=True)
-class Order:
+class NodeCommand:
     """`booked` has Ray's options. It keeps other work off what the command needs."""
 
     words: Sequence[str]
@@ -34,7 +34,7 @@ class Order:
     cwd: str | None = None
     env: Mapping[str, str] = field(default_factory=dict)
     booked: Mapping[str, float] = field(default_factory=dict)
-    on_news: Callable[[News], None] | None = None  # in place of gathering the output
+    on_news: Callable[[OutputChunk], None] | None = None  # in place of gathering the output
     on_file: Callable[[bytes], None] | None = None
 
 
@@ -61,17 +61,17 @@ class Cluster:
 
         return sorted(map(described, alive), key=lambda node: node.name)
 
-    def run(self, node: Node, order: Order) -> News:
+    def run(self, node: Node, order: NodeCommand) -> OutputChunk:
         pinned = NodeAffinitySchedulingStrategy(node.id, soft=False)
         options: dict[str, Any] = {"num_cpus": 0, **order.booked, "scheduling_strategy": pinned}
-        actor: Any = ray.remote(Errand).options(**options).remote()
+        actor: Any = ray.remote(NodeActor).options(**options).remote()
         out, err, started = bytearray(), bytearray(), False
         try:
             start = actor.start.remote(
                 list(order.words), order.stdin, order.file, order.cwd, dict(order.env)
             )
             self._get(start, self._wait_s)
-            started, news = True, News(b"", b"", None)
+            started, news = True, OutputChunk(b"", b"", None)
             while news.exit_code is None:
                 news = self._get(actor.news.remote(LOOK_S), SILENCE_S)
                 if order.on_news:
@@ -79,7 +79,7 @@ class Cluster:
                 else:
                     out += news.out
                 err = (err + news.err)[-4000:]
-            return News(bytes(out), bytes(err), news.exit_code)
+            return OutputChunk(bytes(out), bytes(err), news.exit_code)
         except (RayError, TimeoutError) as error:
             raise self._explained(node, error, started=started) from None
         finally:

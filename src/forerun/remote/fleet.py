@@ -25,7 +25,7 @@ from forerun.history.whole_files import write_whole
 from forerun.planning.goal import Goal
 from forerun.planning.placing import bid_of, placed
 from forerun.planning.sweep import Command, Prober
-from forerun.remote.fleet_nodes import Fleet, Order
+from forerun.remote.fleet_nodes import Fleet, NodeCommand
 from forerun.remote.node_actor import FILE
 from forerun.requests.goals import prices_from
 from forerun.requests.values import limits_from
@@ -40,7 +40,7 @@ def profiles(fleet: Fleet, words: Sequence[str]) -> list[Node]:
     def profile(node: Node) -> Profile:
         written: list[bytes] = []
         command = ["machine", words[0], "-o", FILE, *words[1:]]
-        fleet.output(node, Order(words=command, cwd=cwd, on_file=written.append), alone=True)
+        fleet.output(node, NodeCommand(words=command, cwd=cwd, on_file=written.append), alone=True)
         found = replace(msgspec.json.decode(b"".join(written), type=Profile), name=node.name)
         if node.name != os.uname().nodename:
             Profiles(home()).put(found)
@@ -103,7 +103,7 @@ def run(fleet: Fleet, placement: Placement, command: Sequence[str], name: str | 
             with open(descriptor, "wb", closefd=False) as stream:
                 stream.write(content)
 
-    order = Order(
+    order = NodeCommand(
         words=[*words, "--", *command],
         cwd=os.getcwd(),
         env=plan.environment,
@@ -153,7 +153,7 @@ def collect(
 
     def collect_on(node: Node) -> None:
         own = [row for row in rows if row[0] == node.name]
-        order = Order(
+        order = NodeCommand(
             words=["model", "collect", "-o", FILE, f"--environment={node.name}", *words],
             file=_table([head, *own]) if own else b"",
             cwd=os.getcwd(),
@@ -175,14 +175,16 @@ def collect(
 
 def pool(fleet: Fleet) -> tuple[int, list[Node]]:
     """Give this machine and every node each other's history. Returns how much was new here."""
-    exports = fleet.each(lambda n: fleet.output(n, Order(words=["history", "export"])), fleet.nodes)
+    exports = fleet.each(
+        lambda n: fleet.output(n, NodeCommand(words=["history", "export"])), fleet.nodes
+    )
     added = 0
     with tempfile.NamedTemporaryFile() as file:
         for export in (export for export in exports if isinstance(export, bytes)):
             Path(file.name).write_bytes(export)
             added += history.import_from([file.name], None, None)[0].added
     everything = "".join(f"{line}\n" for line in history.export(history.selection())).encode()
-    order = Order(words=["history", "import", FILE], file=everything)
+    order = NodeCommand(words=["history", "import", FILE], file=everything)
     alive = [n for n, export in zip(fleet.nodes, exports, strict=True) if isinstance(export, bytes)]
     imports = fleet.each(lambda node: fleet.output(node, order), alive)
     answers = (*zip(fleet.nodes, exports, strict=True), *zip(alive, imports, strict=True))

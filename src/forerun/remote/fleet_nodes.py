@@ -19,7 +19,7 @@ from forerun.requests.values import duration_s, named
 
 with needing("fleet", "The fleet"):
     from forerun.remote.cluster import Cluster, connected
-    from forerun.remote.cluster import Order as Order
+    from forerun.remote.cluster import NodeCommand as NodeCommand
 
 T = TypeVar("T")
 Item = TypeVar("Item")
@@ -54,7 +54,7 @@ class Fleet:
                 self.cluster.stopping = True
                 raise
 
-    def output(self, node: Node, order: Order, *, alone: bool = False) -> bytes:
+    def output(self, node: Node, order: NodeCommand, *, alone: bool = False) -> bytes:
         """With `alone`, all the node is booked, so that no other task spoils a timing."""
         whole = {"num_cpus": node.cpus, "num_gpus": node.gpus}
         news = self.cluster.run(node, replace(order, booked=whole) if alone else order)
@@ -65,7 +65,7 @@ class Fleet:
 
     def call(self, node: Node, function: str, options: dict[str, Any], kind: type[T]) -> T:
         request = json.dumps(asdict(call_of(function, options))).encode() + b"\n"
-        order = Order(words=["answer"], stdin=request)
+        order = NodeCommand(words=["answer"], stdin=request)
         lines = self.output(node, order, alone=kind is not Hardware).decode().splitlines()
         answers = (heard(line, kind, None) for line in lines if MARK in line)
         return next(answer for answer in answers if answer is not None)

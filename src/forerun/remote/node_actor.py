@@ -15,13 +15,13 @@ FILE = "\0file"  # as a word of the command, the path of the file that travels w
 MOST_READ_BYTES = 8 * 2**20
 
 
-class News(NamedTuple):
+class OutputChunk(NamedTuple):
     out: bytes
     err: bytes
     exit_code: int | None
 
 
-class Errand:
+class NodeActor:
     def start(
         self, words: list[str], stdin: bytes, file: bytes, cwd: str | None, more: dict[str, str]
     ) -> None:
@@ -50,12 +50,12 @@ class Errand:
         with suppress(BrokenPipeError), self._process.stdin:
             self._process.stdin.write(stdin)
 
-    def news(self, wait_s: float) -> News:
+    def news(self, wait_s: float) -> OutputChunk:
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(wait_s)
         exit_code = self._process.returncode
         out, err = (stream.read(MOST_READ_BYTES) for stream in self._streams)
-        return News(out, err, None if MOST_READ_BYTES in (len(out), len(err)) else exit_code)
+        return OutputChunk(out, err, None if MOST_READ_BYTES in (len(out), len(err)) else exit_code)
 
     def finish(self) -> bytes:
         """Stop the command if it still runs, and return the file."""

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from rich.table import Table
 from rich.text import Text
 
-from forerun.domain.forecast import Forecast, Step, VramDetail
+from forerun.domain.forecast import Forecast, SmallerRun, VramDetail
 from forerun.domain.measurement import GpuUse
 from forerun.domain.units import format_bytes, format_duration
 from forerun.report.terminal import labelled_rows
@@ -49,7 +49,7 @@ def _facts(forecast: Forecast) -> Iterator[tuple[str, str]]:
         yield "" if index else "Set", f"{name}={value}"
 
 
-def _step(step: Step) -> str:
+def _step(step: SmallerRun) -> str:
     size = ", ".join(f"{knob}={value}" for knob, value in step.knobs.items())
     ending = "" if step.ended == "finished" else f" ({step.ended})"
     return f"{size}: {format_duration(step.wall_s)}, {format_bytes(step.ram_bytes)}{ending}"

@@ -8,7 +8,7 @@ from rich.table import Table
 from rich.text import Text
 
 from forerun.domain.forecast import Estimate
-from forerun.domain.plans import Plan, Steps, System
+from forerun.domain.plans import Plan, StepTimes, System
 from forerun.domain.units import MIB, format_bytes, format_duration
 from forerun.report.forecast import noted, warning_rows
 from forerun.report.terminal import console_for, labelled_rows, rendered
@@ -106,7 +106,7 @@ def _trade_off(plan: Plan) -> Table:
     return table
 
 
-def _steps(tried: Sequence[Steps]) -> Table:
+def _steps(tried: Sequence[StepTimes]) -> Table:
     table = table_of("", "cores", "iterations", "median", "99th percentile", "at most")
     for steps in sorted(tried, key=lambda steps: steps.cpus or 0):
         times = map(_ms, (steps.median_s, steps.p99_s, steps.p99_high_s))

@@ -11,35 +11,35 @@ from typing import TYPE_CHECKING, Literal
 
 from forerun.domain.errors import ForerunError
 from forerun.sandbox.helper import protocol
-from forerun.sandbox.helper.protocol import Plan
-from forerun.sandbox.launch import Keeper, SetUpError
+from forerun.sandbox.helper.protocol import JobSpec
+from forerun.sandbox.launch import SetUpError, Supervisor
 
 if TYPE_CHECKING:
     from forerun.sandbox.scratch import Scratch
 
-Way = Literal["namespaces", "landlock", "none"]
-WAYS: tuple[Way, ...] = ("namespaces", "landlock")
+Backend = Literal["namespaces", "landlock", "none"]
+BACKENDS: tuple[Backend, ...] = ("namespaces", "landlock")
 
 
 @dataclass(frozen=True)
-class WayStatus:
+class BackendStatus:
     """`reason` and `remedy` are None for a way that works."""
 
-    way: Way
+    way: Backend
     works: bool
     reason: str | None = None
     remedy: str | None = None
 
 
-def check_ways() -> tuple[WayStatus, ...]:
+def check_backends() -> tuple[BackendStatus, ...]:
     """Run `true` in each way, the preferred one first."""
     try:
         scratch = open_scratch()
     except ForerunError as error:
         reason, _, remedy = error.message.partition(". ")
-        return tuple(WayStatus(way, False, reason + ".", remedy) for way in WAYS)
+        return tuple(BackendStatus(way, False, reason + ".", remedy) for way in BACKENDS)
     with closing(scratch):
-        return tuple(try_way(way, scratch) for way in WAYS)
+        return tuple(try_backend(way, scratch) for way in BACKENDS)
 
 
 def open_scratch() -> "Scratch":
@@ -55,9 +55,9 @@ def open_scratch() -> "Scratch":
     return Scratch()
 
 
-def try_way(way: Way, scratch: "Scratch") -> WayStatus:
+def try_backend(way: Backend, scratch: "Scratch") -> BackendStatus:
     true = shutil.which("true", path=os.defpath)
-    plan = Plan(
+    plan = JobSpec(
         way=way,
         command=(true,) if true else (sys.executable, "-ISc", ""),
         cwd=str(scratch.channel),
@@ -69,7 +69,7 @@ def try_way(way: Way, scratch: "Scratch") -> WayStatus:
         landlock_abi=None,
     )
     try:
-        with closing(Keeper(plan, scratch.lock_fd)) as keeper:
+        with closing(Supervisor(plan, scratch.lock_fd)) as keeper:
             keeper.expect(protocol.READY)
             keeper.order(protocol.GO)
             keeper.expect(protocol.STARTED)
@@ -77,17 +77,17 @@ def try_way(way: Way, scratch: "Scratch") -> WayStatus:
                 raise SetUpError("start", 0, f"`true` ended with status {exit_code}")
     except SetUpError as error:
         return diagnose(way, error)
-    return WayStatus(way, True)
+    return BackendStatus(way, True)
 
 
-def diagnose(way: Way, error: SetUpError, root: Path = Path("/")) -> WayStatus:
+def diagnose(way: Backend, error: SetUpError, root: Path = Path("/")) -> BackendStatus:
     """Name the cause of a failed set-up and its narrowest fix. `root` holds /proc."""
     explain = _explain_namespaces if way == "namespaces" else _explain_landlock
     reason, remedy = explain(error, root) or (
         f"The sandbox's set-up failed at {error}.",
         "If a security policy forbids that step, ask for it to be allowed; else report this.",
     )
-    return WayStatus(way, False, reason, remedy)
+    return BackendStatus(way, False, reason, remedy)
 
 
 def _explain_namespaces(error: SetUpError, root: Path) -> tuple[str, str] | None:

@@ -13,10 +13,10 @@ from forerun.sandbox.ceilings import Ceilings
 from forerun.sandbox.cgroup import JobCgroup, limit_not_enforced
 from forerun.sandbox.helper import protocol
 from forerun.sandbox.helper.files import remove_tree
-from forerun.sandbox.helper.protocol import Plan
-from forerun.sandbox.launch import Keeper
+from forerun.sandbox.helper.protocol import JobSpec
+from forerun.sandbox.launch import Supervisor
 from forerun.sandbox.scratch import Scratch
-from forerun.sandbox.watch import Stop, Watch
+from forerun.sandbox.watch import CeilingWatch, Stop
 from forerun.telemetry.gpu import GpuWatch
 from forerun.telemetry.meter import Meter
 from forerun.telemetry.opens import FileWatch
@@ -48,7 +48,7 @@ class Job:
 
     def __init__(
         self,
-        plan: Plan,
+        plan: JobSpec,
         scratch: Scratch,
         limits: Limits,
         ceilings: Ceilings,
@@ -75,7 +75,7 @@ class Job:
             scratch.note_cgroups(cgroup.folders)
             self._notices = _notices(cgroup, limits, scratch)
             plan = plan._replace(procs_files=tuple(map(str, cgroup.procs_files)))
-            self._keeper = stack.enter_context(closing(Keeper(plan, scratch.lock_fd)))
+            self._keeper = stack.enter_context(closing(Supervisor(plan, scratch.lock_fd)))
             if gpu := GpuWatch.open():
                 stack.callback(gpu.close)
             parent_pid, prefix = self._keeper.expect(protocol.READY)
@@ -83,7 +83,7 @@ class Job:
             self._meter = Meter(
                 parent_pid, counters=cgroup.counters, include_root=False, keep_samples=True, gpu=gpu
             )
-            self._watch = Watch(ceilings, cgroup, self._meter, scratch.folder)
+            self._watch = CeilingWatch(ceilings, cgroup, self._meter, scratch.folder)
             files = None
             if watched:
                 files = opens = FileWatch(

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from forerun.sandbox.helper import protocol
-from forerun.sandbox.helper.protocol import Plan
+from forerun.sandbox.helper.protocol import JobSpec
 
 OUTPUT_TAIL_BYTES = 64 * 2**10
 _MOST_FRESH_BLOCKS = 256
@@ -49,10 +49,10 @@ class SetUpError(Exception):
         self.step, self.errno, self.text = step, errno, text
 
 
-class Keeper:
+class Supervisor:
     """Forerun's end of `protocol`. It also keeps the tail of the job's output."""
 
-    def __init__(self, plan: Plan, lock_fd: int) -> None:
+    def __init__(self, plan: JobSpec, lock_fd: int) -> None:
         self._reports, reports_in = os.pipe()
         self._output, output_in = os.pipe()
         self._tail = bytearray()

@@ -10,9 +10,16 @@ from typing import Self
 from forerun.domain.errors import ForerunError, UsageError
 from forerun.domain.files import FileUse
 from forerun.domain.workload import Limits, Policy, Workload
-from forerun.sandbox.backends import WAYS, Way, WayStatus, diagnose, open_scratch, try_way
+from forerun.sandbox.backends import (
+    BACKENDS,
+    Backend,
+    BackendStatus,
+    diagnose,
+    open_scratch,
+    try_backend,
+)
 from forerun.sandbox.ceilings import Ceilings, protective_ceilings
-from forerun.sandbox.helper.protocol import Plan
+from forerun.sandbox.helper.protocol import JobSpec
 from forerun.sandbox.job import Job, Outcome
 from forerun.sandbox.launch import SetUpError
 from forerun.telemetry.gpu import limit_gpus
@@ -28,7 +35,7 @@ class Sandbox:
     `files` gathers what the jobs opened, where the policy keeps a history.
     """
 
-    way: Way
+    way: Backend
     channel: Path
 
     def __init__(
@@ -46,8 +53,8 @@ class Sandbox:
         self._ceilings = ceilings
         self._landlock_abi = landlock_abi
         self._io_bytes_s = io_bytes_s
-        self._untried = list(WAYS) if policy.sandbox == "auto" else [policy.sandbox]
-        self._failures: list[WayStatus] = []
+        self._untried = list(BACKENDS) if policy.sandbox == "auto" else [policy.sandbox]
+        self._failures: list[BackendStatus] = []
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
@@ -89,7 +96,7 @@ class Sandbox:
     def _choose_way(self) -> None:
         while self._untried:
             self.way = self._untried.pop(0)
-            if self.way == "none" or (status := try_way(self.way, self._scratch)).works:
+            if self.way == "none" or (status := try_backend(self.way, self._scratch)).works:
                 return
             self._failures.append(status)
         causes = "".join(f"\n{s.way}: {s.reason} {s.remedy}" for s in self._failures)
@@ -100,7 +107,7 @@ class Sandbox:
             "half-made results.",
         )
 
-    def _plan(self, workload: Workload, sample: Path | None) -> Plan:
+    def _plan(self, workload: Workload, sample: Path | None) -> JobSpec:
         stand_ins = []
         if sample and workload.dataset:
             if self.way == "none":
@@ -112,7 +119,7 @@ class Sandbox:
         env = dict(workload.env)
         if self._limits.gpus is not None:
             env |= limit_gpus(self._limits.gpus, env)
-        return Plan(
+        return JobSpec(
             way=self.way,
             command=tuple(workload.command),
             cwd=os.path.realpath(workload.cwd),

@@ -15,7 +15,7 @@ from forerun.telemetry.meter import Meter
 Stop = Literal["timeout", "memory", "disk", "processes"]
 
 
-class Watch:
+class CeilingWatch:
     """Reads the kernel's verdict where a cgroup holds a limit, and the samples where none does."""
 
     def __init__(self, ceilings: Ceilings, cgroup: JobCgroup, meter: Meter, scratch: Path) -> None:

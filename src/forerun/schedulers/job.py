@@ -16,7 +16,7 @@ _FIELDS = ((0, 59, "0"), (0, 23, "0"), (1, 31, "1"), (1, 12, _MONTHS), (0, 6, _D
 
 
 @dataclass(frozen=True, kw_only=True)
-class Order:
+class SchedulerJob:
     """`command` is empty for a job that is known only by its name."""
 
     system: System | None

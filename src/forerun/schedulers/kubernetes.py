@@ -7,7 +7,7 @@ from typing import Any
 import yaml
 
 from forerun.domain.plans import Plan
-from forerun.schedulers.job import Order, comment
+from forerun.schedulers.job import SchedulerJob, comment
 from forerun.schedulers.sizing import whole_mib
 
 LONGEST_NAME = 52  # A CronJob adds 11 characters to it, and a label may have 63.
@@ -27,7 +27,7 @@ _Dumper.add_representer(
 )
 
 
-def manifest(plan: Plan, order: Order) -> str:
+def manifest(plan: Plan, order: SchedulerJob) -> str:
     container, volumes = _container(plan), _volumes(plan)
     head = [comment(plan.machine)]
     if order.image:
@@ -57,7 +57,7 @@ def _volumes(plan: Plan) -> dict[str, Any]:
 
 
 def _job(
-    plan: Plan, order: Order, container: dict[str, Any], volumes: dict[str, Any]
+    plan: Plan, order: SchedulerJob, container: dict[str, Any], volumes: dict[str, Any]
 ) -> dict[str, Any]:
     label = re.sub(r"[^a-z0-9]+", "-", order.title.lower()).strip("-")[:LONGEST_NAME].rstrip("-")
     metadata: dict[str, Any] = {"name": _Text(label or "job")}

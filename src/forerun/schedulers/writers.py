@@ -7,7 +7,7 @@ import shlex
 
 from forerun.domain.plans import Plan
 from forerun.domain.units import MIB
-from forerun.schedulers.job import Order, comment
+from forerun.schedulers.job import SchedulerJob, comment
 from forerun.schedulers.sizing import whole_mib
 
 DOCKER_SHARED_BYTES = 64 * MIB  # what a container has unasked
@@ -15,7 +15,7 @@ DOCKER_SHARED_BYTES = 64 * MIB  # what a container has unasked
 _AS_TYPED = "$(systemd-run --help | grep -q expand-environment && echo --expand-environment=no)"
 
 
-def written(plan: Plan, order: Order) -> str | None:
+def written(plan: Plan, order: SchedulerJob) -> str | None:
     if order.system == "k8s":
         from forerun.schedulers.kubernetes import manifest
 
@@ -36,7 +36,7 @@ def slurm_options(cpus: float | None, memory_bytes: int | None, time_s: float | 
     return options
 
 
-def _slurm(plan: Plan, order: Order) -> str:
+def _slurm(plan: Plan, order: SchedulerJob) -> str:
     name = "".join(char if char.isprintable() else " " for char in order.title[:200])
     if not re.fullmatch(r"[\w.+-]+", name):
         name = '"' + re.sub(r'["\\]', r"\\\g<0>", name) + '"'
@@ -51,7 +51,7 @@ def _slurm(plan: Plan, order: Order) -> str:
     return "\n".join(lines)
 
 
-def _docker(plan: Plan, order: Order) -> str:
+def _docker(plan: Plan, order: SchedulerJob) -> str:
     memory = f"{whole_mib(plan.memory_bytes)}m"
     flags = [f"--cpus={_hundredths(plan.cpus) / 100:g}", f"--memory={memory}"]
     flags.append(f"--memory-swap={memory}")  # or the job would swap as much again
@@ -67,7 +67,7 @@ def _docker(plan: Plan, order: Order) -> str:
     )
 
 
-def _systemd(plan: Plan, order: Order) -> str:
+def _systemd(plan: Plan, order: SchedulerJob) -> str:
     """A scope, since that keeps the caller's environment, folder and terminal."""
     properties = [f"CPUQuota={_hundredths(plan.cpus)}%"]
     properties += [f"MemoryMax={whole_mib(plan.memory_bytes)}M", "MemorySwapMax=0"]
@@ -78,7 +78,7 @@ def _systemd(plan: Plan, order: Order) -> str:
     return " ".join([*words, "--", order.shell_line]).strip()
 
 
-def _ray(plan: Plan, _order: Order) -> str:
+def _ray(plan: Plan, _order: SchedulerJob) -> str:
     cpus = math.ceil(plan.cpus) if plan.cpus > 1 else plan.cpus  # Ray takes no fraction above 1.
     options = {"num_cpus": cpus if cpus % 1 else int(cpus), "num_gpus": plan.gpus}
     variables = {"runtime_env": {"env_vars": plan.environment}} if plan.environment else {}

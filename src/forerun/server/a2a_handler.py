@@ -23,7 +23,7 @@ from forerun.domain.errors import ForerunError, UsageError
 from forerun.server.a2a_tasks import as_task, ask_in, gist, state_name, updates
 from forerun.server.auth import require_write
 from forerun.server.card import MEDIA_TYPES
-from forerun.server.task_manager import Office
+from forerun.server.task_manager import TaskManager
 from forerun.server.task_store import Task
 
 MOST_MESSAGES = 20
@@ -31,7 +31,7 @@ LONGEST_ID = 256
 PAGE_SIZE = 50
 
 
-def rpc_route(office: Office) -> Route:
+def rpc_route(office: TaskManager) -> Route:
     (route,) = create_jsonrpc_routes(Handler(office), "/", _WithScope())
 
     async def endpoint(request: Request) -> Response:
@@ -50,7 +50,7 @@ class _WithScope(ServerCallContextBuilder):
 
 
 class Handler(RequestHandler):
-    def __init__(self, office: Office) -> None:
+    def __init__(self, office: TaskManager) -> None:
         self._office = office
 
     @validate_request_params

@@ -9,7 +9,7 @@ from google.protobuf.json_format import MessageToDict
 
 from forerun.domain.secrets import Scrubber
 from forerun.domain.units import format_duration
-from forerun.server.schema import Ask, ask_from, parsed
+from forerun.server.schema import EncodedRequest, ask_from, parsed
 from forerun.server.task_store import Task
 
 _HOW = (
@@ -18,7 +18,7 @@ _HOW = (
 )
 
 
-def ask_in(request: a2a.SendMessageRequest) -> Ask | None:
+def ask_in(request: a2a.SendMessageRequest) -> EncodedRequest | None:
     """In its first data part, or else in text that is a JSON object."""
     parts = request.message.parts
     tables = (MessageToDict(table) for table in (request.metadata, request.message.metadata))
@@ -29,7 +29,7 @@ def ask_in(request: a2a.SendMessageRequest) -> Ask | None:
     return ask_from(parsed(text), skill) if text else None
 
 
-def gist(message: a2a.Message, ask: Ask | None) -> str:
+def gist(message: a2a.Message, ask: EncodedRequest | None) -> str:
     """What is kept of a caller's message, without its secrets."""
     if not ask:
         return Scrubber().text(" ".join(part.text for part in message.parts)[:1000])
@@ -37,7 +37,7 @@ def gist(message: a2a.Message, ask: Ask | None) -> str:
 
 
 @lru_cache(256)
-def _gist_of(ask: Ask) -> str:
+def _gist_of(ask: EncodedRequest) -> str:
     fields = ask.fields
     words = fields.command or [fields.script or fields.name or "", *(fields.args or ())]
     return f"{ask.skill}: {shlex.join(Scrubber(list(map(str, words))).words())}"[:1000]

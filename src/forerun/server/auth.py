@@ -47,7 +47,7 @@ def failure(status: int, code: str, message: str, **headers: str) -> JSONRespons
     return JSONResponse({"error": {"code": code, "message": message}}, status, named)
 
 
-class Gate:
+class AuthMiddleware:
     def __init__(self, app: ASGIApp, tokens: Tokens, metrics: Metrics) -> None:
         self._app, self._tokens, self._metrics = app, tokens, metrics
 

@@ -14,7 +14,7 @@ from forerun.domain.errors import ForerunError
 from forerun.server.auth import failure, require_write
 from forerun.server.openapi import SKILL_AT, document
 from forerun.server.schema import ask_from, parsed
-from forerun.server.task_manager import Office
+from forerun.server.task_manager import TaskManager
 from forerun.server.task_store import Task
 
 RECALL_S = 0.5  # Even a caller that won't wait hears of a refusal at once.
@@ -31,7 +31,7 @@ _STATUSES = {
 }
 
 
-def routes(office: Office, wait_s: float) -> list[Route]:
+def routes(office: TaskManager, wait_s: float) -> list[Route]:
     """A request that takes over `wait_s` is answered with its task."""
 
     async def ask(request: Request) -> Response:

@@ -92,7 +92,7 @@ KINDS: dict[Skill, type[Job]] = {
 
 
 @dataclass(frozen=True)
-class Ask:
+class EncodedRequest:
     """A checked request. `text` is its JSON, spelt the same way whenever it is the same."""
 
     skill: Skill
@@ -103,7 +103,7 @@ class Ask:
         return msgspec.json.decode(self.text, type=KINDS[self.skill])
 
 
-def ask_from(given: object, skill: object = None) -> Ask:
+def ask_from(given: object, skill: object = None) -> EncodedRequest:
     """The workload's keys stand beside the options, or under `workload`."""
     if not isinstance(plain := _whole(given, MOST_DEPTH), dict):
         raise UsageError('Send a JSON object, such as {"command": ["python", "train.py"]}.')
@@ -116,7 +116,9 @@ def ask_from(given: object, skill: object = None) -> Ask:
         raise ForerunError("forbidden", f"Only the server's operator may set {forbidden[0]}.")
     chosen = next(known for known in KINDS if known == skill)
     try:
-        return Ask(chosen, msgspec.json.encode(msgspec.convert(plain, KINDS[chosen])).decode())
+        return EncodedRequest(
+            chosen, msgspec.json.encode(msgspec.convert(plain, KINDS[chosen])).decode()
+        )
     except (msgspec.ValidationError, UnicodeError, OverflowError) as error:
         raise UsageError(f"{error}.") from None
 

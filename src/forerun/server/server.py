@@ -15,13 +15,13 @@ from starlette.applications import Starlette
 from forerun.domain.errors import ForerunError
 from forerun.server import rest
 from forerun.server.a2a_handler import rpc_route
-from forerun.server.auth import Gate, Tokens, take_tokens
+from forerun.server.auth import AuthMiddleware, Tokens, take_tokens
 from forerun.server.card import card
 from forerun.server.metrics import log_as_json
-from forerun.server.task_manager import Office
-from forerun.server.task_store import Ledger
+from forerun.server.task_manager import TaskManager
+from forerun.server.task_store import TaskStore
 from forerun.server.worker_client import Rules, rules_from
-from forerun.server.worker_pool import Lanes
+from forerun.server.worker_pool import WorkerPool
 
 GRACE_S = 5
 _log = logging.getLogger("forerun")
@@ -41,8 +41,8 @@ def serve(
     log_as_json()
     with (
         _listen(host, port) as listener,
-        closing(Ledger(rules.home)) as ledger,
-        closing(Lanes(rules)) as lanes,
+        closing(TaskStore(rules.home)) as ledger,
+        closing(WorkerPool(rules)) as lanes,
     ):
         name = (
             socket.getfqdn() if host in ("0.0.0.0", "::") else f"[{host}]" if ":" in host else host
@@ -50,7 +50,7 @@ def serve(
         url = url or f"http://{name}:{listener.getsockname()[1]}/"
         if lanes.obstacle:
             _log.warning("no_sandbox", extra={"fields": {"message": lanes.obstacle}})
-        asyncio.run(_run(Office(ledger, lanes, queue), tokens, rules, listener, url))
+        asyncio.run(_run(TaskManager(ledger, lanes, queue), tokens, rules, listener, url))
 
 
 def _listen(host: str, port: int) -> socket.socket:
@@ -65,7 +65,7 @@ def _listen(host: str, port: int) -> socket.socket:
 
 
 async def _run(
-    office: Office, tokens: Tokens, rules: Rules, listener: socket.socket, url: str
+    office: TaskManager, tokens: Tokens, rules: Rules, listener: socket.socket, url: str
 ) -> None:
     loop = asyncio.get_running_loop()
 
@@ -85,7 +85,7 @@ async def _run(
         exception_handlers={ForerunError: rest.refused, 404: rest.unrouted, 405: rest.unrouted},
     )
     config = uvicorn.Config(
-        Gate(app, tokens, office.metrics),
+        AuthMiddleware(app, tokens, office.metrics),
         lifespan="off",
         ws="none",
         log_config=None,

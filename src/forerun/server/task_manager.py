@@ -11,9 +11,9 @@ from typing import Any
 
 from forerun.domain.errors import ForerunError
 from forerun.server.metrics import Metrics
-from forerun.server.schema import Ask
-from forerun.server.task_store import Ledger, State, Task
-from forerun.server.worker_pool import Lanes
+from forerun.server.schema import EncodedRequest
+from forerun.server.task_store import State, Task, TaskStore
+from forerun.server.worker_pool import WorkerPool
 
 MOST_LIVE = 2000
 MOST_STARTS = 3  # A task that the server died on so often may be the cause.
@@ -26,15 +26,17 @@ _GOES_ON = {
 _log = logging.getLogger("forerun")
 
 
-class Office:
-    def __init__(self, ledger: Ledger, lanes: Lanes, most_queued: int) -> None:
+class TaskManager:
+    def __init__(self, ledger: TaskStore, lanes: WorkerPool, most_queued: int) -> None:
         self.ledger, self.lanes, self._most_queued = ledger, lanes, most_queued
         self.metrics = Metrics(lambda: len(self._queued))
         self._live: dict[str, Task] = {}
         self._watchers: dict[str, list[asyncio.Queue[Task]]] = {}
         self._queued: set[str] = set()
         self._turn = asyncio.Lock()
-        self._longer: dict[Ask, str] = {}  # probes that are to go on, with their answers so far
+        self._longer: dict[
+            EncodedRequest, str
+        ] = {}  # probes that are to go on, with their answers so far
         self._running: set[asyncio.Task[None]] = set()
         self._closing = False
 
@@ -61,7 +63,7 @@ class Office:
     def get(self, task_id: str) -> Task | None:
         return self._live.get(task_id) or self.ledger.get(task_id)
 
-    def submit(self, task: Task, ask: Ask) -> None:
+    def submit(self, task: Task, ask: EncodedRequest) -> None:
         """Once this returns, the task is on disk."""
         task.skill = ask.skill
         if len(self._live) >= MOST_LIVE:
@@ -118,7 +120,7 @@ class Office:
         self._running.add(running := asyncio.create_task(work))
         running.add_done_callback(self._running.discard)
 
-    async def _work(self, task: Task, ask: Ask, *, resumed: bool = False) -> None:
+    async def _work(self, task: Task, ask: EncodedRequest, *, resumed: bool = False) -> None:
         try:
             try:
                 result = await self.lanes.recall(ask)
@@ -136,7 +138,7 @@ class Office:
             if task.is_under_way and not self._closing:
                 self.end(task, error if isinstance(error, ForerunError) else fault)
 
-    async def _probe(self, task: Task, ask: Ask, resumed: bool) -> str:
+    async def _probe(self, task: Task, ask: EncodedRequest, resumed: bool) -> str:
         if len(self._queued) > self._most_queued and not resumed:
             message = f"{self._most_queued} probes are waiting already. Try again later."
             raise ForerunError("queue_full", message)
@@ -170,7 +172,7 @@ class Office:
             task.progress = progress
             self._tell(task)
 
-    def _going_on(self, ask: Ask, result: str) -> str:
+    def _going_on(self, ask: EncodedRequest, result: str) -> str:
         plain = json.loads(result)
         cut_short = any(warning["code"] == "budget_spent" for warning in plain["warnings"])
         if not cut_short or ask.fields.fresh or len(self._longer) >= MOST_LONGER:
@@ -180,9 +182,9 @@ class Office:
         self._spawn(self._probe_at_length(ask))
         return self._longer[ask]
 
-    async def _probe_at_length(self, ask: Ask) -> None:
+    async def _probe_at_length(self, ask: EncodedRequest) -> None:
         """It gives way to any task, and then starts again."""
-        longer = Ask(ask.skill, json.dumps(json.loads(ask.text) | {"budget": None}))
+        longer = EncodedRequest(ask.skill, json.dumps(json.loads(ask.text) | {"budget": None}))
         while not self._closing:
             await asyncio.sleep(0.2)
             if self._queued or self._turn.locked():

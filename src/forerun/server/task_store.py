@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from forerun.domain.errors import ForerunError
-from forerun.server.schema import Ask
+from forerun.server.schema import EncodedRequest
 
 State = Literal[
     "submitted", "working", "input_required", "completed", "failed", "canceled", "rejected"
@@ -43,7 +43,7 @@ class Task:
     context: str = field(default_factory=_new_id)
     state: State = "submitted"
     at_us: int = 0
-    ask: Ask | None = None
+    ask: EncodedRequest | None = None
     skill: str | None = None
     result: str | None = None  # JSON
     error: dict[str, str] | None = None
@@ -60,7 +60,7 @@ class Task:
         return not self.is_under_way and self.state != "input_required"
 
 
-class Ledger:
+class TaskStore:
     """One server holds it alone, which also makes its write-ahead log safe on a shared home."""
 
     def __init__(self, home: Path) -> None:
@@ -140,7 +140,7 @@ def _task(task_id: str, context: str, state: State, at_us: int, details: bytes) 
         context=context,
         state=state,
         at_us=at_us,
-        ask=ask and Ask(*ask),
+        ask=ask and EncodedRequest(*ask),
         skill=skill,
         result=result,
         error=error,

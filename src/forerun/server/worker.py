@@ -37,10 +37,10 @@ from forerun.requests.goals import goal_from
 from forerun.requests.sizes import method_from
 from forerun.requests.values import duration_s, limits_from, named
 from forerun.requests.workload_file import workload_of
-from forerun.sandbox.backends import check_ways
-from forerun.schedulers.job import Order
+from forerun.sandbox.backends import check_backends
+from forerun.schedulers.job import SchedulerJob
 from forerun.schedulers.writers import written
-from forerun.server.schema import WORKLOAD_KEYS, Ask, Job, PlanRequest, RunReport
+from forerun.server.schema import WORKLOAD_KEYS, EncodedRequest, Job, PlanRequest, RunReport
 
 MOST_KEPT = 256
 KEPT_S = 60.0  # The cores that we may use can change too.
@@ -57,7 +57,7 @@ STORE_CALLS = frozenset(
 class Work:
     """Without `may_probe` the answer comes from the history, or is `needs_probe`."""
 
-    ask: Ask
+    ask: EncodedRequest
     policy: Policy
     cwd: str  # for a request that names none
     may_probe: bool
@@ -82,7 +82,7 @@ class _Worker:
         ours = ("PYTHONPATH", "FORERUN_SCRATCH", "FORERUN_HOME")
         self._env = {name: value for name, value in os.environ.items() if name not in ours}
         self._seen: dict[Mark, Mark] = {}
-        self._kept: dict[Ask, _Kept] = {}
+        self._kept: dict[EncodedRequest, _Kept] = {}
 
     def __enter__(self) -> Self:
         return self
@@ -204,7 +204,7 @@ def _planned(question: Question, limits: Limits, fields: PlanRequest) -> dict[st
     job = question.job
     names = ("deadline", "system", "margin", "risk", "alpha", "levels", "time_limit", "prices")
     goal = goal_from({name: getattr(fields, name) for name in names}, limits, job.constraints)
-    order = Order(
+    order = SchedulerJob(
         system=goal.system,
         command=job.at(job.knobs).command,
         cwd=str(job.cwd),
@@ -246,7 +246,7 @@ def main() -> None:
     with suppress(KeyboardInterrupt, EOFError, ConnectionError):
         while True:
             if (work := connection.recv()) is None:
-                connection.send(("result", check_ways()[0]))
+                connection.send(("result", check_backends()[0]))
                 continue
             try:
                 connection.send(("result", worker.answer(work)))

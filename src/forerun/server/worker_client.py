@@ -14,7 +14,7 @@ from forerun.domain.errors import ForerunError, UsageError, error_of
 from forerun.domain.workload import Policy
 from forerun.history.store import Store
 from forerun.requests.values import memory_bytes, named
-from forerun.server.schema import Ask
+from forerun.server.schema import EncodedRequest
 from forerun.server.worker import STORE_CALLS, Work
 from forerun.telemetry.machine import capacity
 
@@ -58,7 +58,7 @@ def rules_from(allow: Sequence[str], budget: str | None, memory: str | None) -> 
     return Rules(allowed=allowed, policy=policy, home=home())
 
 
-class Desk:
+class WorkerClient:
     """For one thread."""
 
     def __init__(self, rules: Rules) -> None:
@@ -82,7 +82,7 @@ class Desk:
 
     def answer(
         self,
-        ask: Ask,
+        ask: EncodedRequest,
         *,
         may_probe: bool,
         at_length: bool = False,

@@ -8,27 +8,29 @@ from contextlib import closing
 from typing import Any
 
 from forerun.domain.errors import ForerunError
-from forerun.server.schema import Ask
-from forerun.server.worker_client import SPENT, Desk, Rules
+from forerun.server.schema import EncodedRequest
+from forerun.server.worker_client import SPENT, Rules, WorkerClient
 
 
-class Lanes:
+class WorkerPool:
     def __init__(self, rules: Rules) -> None:
         self._rules = rules
         self._quick, self._slow = ThreadPoolExecutor(1), ThreadPoolExecutor(1)
-        self._desk: Desk | None = None
+        self._desk: WorkerClient | None = None
         self.obstacle = self._quick.submit(lambda: self._quick_desk().obstacle()).result()
 
-    async def recall(self, ask: Ask) -> str:
+    async def recall(self, ask: EncodedRequest) -> str:
         if self.obstacle:
             raise ForerunError("no_sandbox", f"This server can't confine a job. {self.obstacle}")
         return await asyncio.wrap_future(self._quick.submit(self._recall, ask, time.monotonic()))
 
-    async def probe(self, ask: Ask, should_stop: Callable[[], bool], **options: Any) -> str:
+    async def probe(
+        self, ask: EncodedRequest, should_stop: Callable[[], bool], **options: Any
+    ) -> str:
         """In a new jail, so that nothing passes from one job to the next."""
 
         def work() -> str:
-            with closing(Desk(self._rules)) as desk:
+            with closing(WorkerClient(self._rules)) as desk:
                 return desk.answer(ask, may_probe=True, should_stop=should_stop, **options)
 
         return await asyncio.wrap_future(self._slow.submit(work))
@@ -38,7 +40,7 @@ class Lanes:
         for pool in (self._quick, self._slow):
             pool.shutdown()
 
-    def _recall(self, ask: Ask, asked_s: float) -> str:
+    def _recall(self, ask: EncodedRequest, asked_s: float) -> str:
         try:
             return self._quick_desk().answer(ask, may_probe=False, asked_s=asked_s)
         except ForerunError as error:
@@ -46,8 +48,8 @@ class Lanes:
                 self._drop_desk()
             raise
 
-    def _quick_desk(self) -> Desk:
-        self._desk = self._desk or Desk(self._rules)
+    def _quick_desk(self) -> WorkerClient:
+        self._desk = self._desk or WorkerClient(self._rules)
         return self._desk
 
     def _drop_desk(self) -> None:

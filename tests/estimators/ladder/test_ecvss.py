@@ -7,7 +7,7 @@ import pytest
 
 from forerun import ForerunError
 from forerun.estimators.paper.ecvss.occupancy import kernel_occupancy, occupancy_in
-from forerun.estimators.paper.ecvss.walk import Projection, accuracy, walk
+from forerun.estimators.paper.ecvss.walk import SurrogateForecast, accuracy, walk
 
 
 def walked(rows, columns, strategy, *, first, rest, cells=10**6):
@@ -20,7 +20,9 @@ def walked(rows, columns, strategy, *, first, rest, cells=10**6):
 
     def surrogate(learned, validated, ahead):
         calls.append((len(learned), validated, ahead))
-        return Projection([{"x": first}] + [{"x": rest}] * (validated - 1), {"x": len(calls)})
+        return SurrogateForecast(
+            [{"x": first}] + [{"x": rest}] * (validated - 1), {"x": len(calls)}
+        )
 
     return walk(rows, columns, strategy, compute=compute, surrogate=surrogate), visited, calls
 

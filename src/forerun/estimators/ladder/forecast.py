@@ -30,7 +30,7 @@ from forerun.estimators.probing.confidence import (
     is_bounded,
     measured_doubts,
 )
-from forerun.estimators.probing.context import Context
+from forerun.estimators.probing.context import ProbeSummary
 
 LEAST_RUNS = 4
 # Caches and allocators bend a law beyond what was seen: this much for each factor of e.
@@ -44,7 +44,7 @@ def time_laws(runs: Sequence[Run]) -> Laws:
     return Laws([r.size for r in runs], [r.wall_s for r in runs], noise=NOISE, floor=NOISE_S)
 
 
-def forecast(runner: Runner, context: Context, *, lenient: bool = False) -> Forecast:
+def forecast(runner: Runner, context: ProbeSummary, *, lenient: bool = False) -> Forecast:
     """A run at the full size, if there is one, speaks alone.
 
     With `lenient`, a knob that never varied widens the range, and does not end the forecast.
@@ -182,7 +182,7 @@ def _memory(
     return Estimate(value=plain.value, low=min(plain.low, int(low_bytes)), high=high_bytes)
 
 
-def _shortfalls(runner: Runner, laws: Laws, context: Context, lenient: bool) -> list[Doubt]:
+def _shortfalls(runner: Runner, laws: Laws, context: ProbeSummary, lenient: bool) -> list[Doubt]:
     """Why no law can be given."""
     last, done = runner.runs[-1], runner.finished
     if found := ceiling_doubts(last.outcome, f"Even with {named(last.size)} the job"):

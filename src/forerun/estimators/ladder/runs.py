@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from forerun.domain.errors import UsageError
-from forerun.domain.forecast import Step
+from forerun.domain.forecast import SmallerRun
 from forerun.estimators.ladder.dataset import Dataset, open_dataset
 from forerun.estimators.leap.injection import probe_variables
 from forerun.estimators.probing.context import Probe
@@ -35,9 +35,11 @@ class Run:
         return self.outcome.measurement.wall_s
 
     @property
-    def step(self) -> Step:
+    def step(self) -> SmallerRun:
         ram_bytes = self.outcome.measurement.ram_bytes
-        return Step(knobs=self.size, wall_s=self.wall_s, ram_bytes=ram_bytes, ended=self.ended)
+        return SmallerRun(
+            knobs=self.size, wall_s=self.wall_s, ram_bytes=ram_bytes, ended=self.ended
+        )
 
 
 class Runner:

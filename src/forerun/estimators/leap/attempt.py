@@ -11,7 +11,7 @@ import psutil
 
 from forerun.domain.measurement import Sample
 from forerun.estimators.leap.discovery import Discovery
-from forerun.estimators.leap.injection import PYTHON_NAME, Orders, inject
+from forerun.estimators.leap.injection import PYTHON_NAME, GuestConfig, inject
 from forerun.estimators.leap.phases import where
 from forerun.estimators.leap.timeline import tally
 from forerun.estimators.leap.trace import Trace, TraceReader
@@ -27,7 +27,7 @@ HANG_S = 10.0  # idle for this long after a leap, and far longer than any stride
 
 @dataclass(frozen=True, kw_only=True)
 class Attempt:
-    orders: Orders
+    orders: GuestConfig
     outcome: Outcome
     trace: Trace
     started_s: float
@@ -42,7 +42,7 @@ class Attempt:
         return not self.outcome.stopped and self.outcome.measurement.exit_code == 0
 
 
-def attempt(probe: Probe, orders: Orders, is_enough: Callable[[Job, Trace], bool]) -> Attempt:
+def attempt(probe: Probe, orders: GuestConfig, is_enough: Callable[[Job, Trace], bool]) -> Attempt:
     """`is_enough` looks on, and may end the attempt for the sake of another method."""
     workload = probe.workload.at(probe.workload.knobs)
     probe.runs += 1

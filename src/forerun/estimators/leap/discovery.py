@@ -8,7 +8,7 @@ from collections import Counter
 from contextlib import suppress
 from functools import lru_cache
 
-from forerun.estimators.leap.trace import Place, Trace
+from forerun.estimators.leap.trace import SourceLine, Trace
 from forerun.estimators.probing.untrusted import source
 from forerun.guest.stacks import QUESTION
 from forerun.guest.syntax import FUNCTIONS, LOOPS, SUSPENDS, walk
@@ -42,12 +42,12 @@ class Discovery:
             self.files = looping_files(stacks)
 
 
-def looping_files(stacks: list[list[Place]]) -> frozenset[str]:
+def looping_files(stacks: list[list[SourceLine]]) -> frozenset[str]:
     """Files with a loop that the job was inside most of the time."""
-    looks: Counter[Place] = Counter()
+    looks: Counter[SourceLine] = Counter()
     lines = {place.file: _loop_lines(place.file) for place in {p for s in stacks for p in s}}
     for stack in stacks:
-        looks.update({Place(p.file, lines[p.file].get(p.line, 0)) for p in stack})
+        looks.update({SourceLine(p.file, lines[p.file].get(p.line, 0)) for p in stack})
     return frozenset(p.file for p, count in looks.items() if p.line and count > 0.8 * len(stacks))
 
 

@@ -9,7 +9,7 @@ from forerun.estimators.leap.trace import LoopRun, Trace
 from forerun.estimators.probing.context import Probe
 from forerun.estimators.progress.forecast import Watched, forecast
 from forerun.estimators.progress.pace import Pace
-from forerun.estimators.progress.watch import Watch
+from forerun.estimators.progress.watch import GaugeWatch
 from forerun.sandbox.session import Job
 
 PYTHON_START_S = 1.0
@@ -17,13 +17,13 @@ LOOP_START_SHARE = 0.25  # of the budget
 FINISH_SHARE = 0.7  # of the budget left, for a step that a Python may follow with loops
 
 
-class Onlooker:
+class FallbackMonitor:
     """Where it is `impatient`, smaller runs are waiting for the rest of the budget."""
 
     def __init__(self, probe: Probe, *, impatient: bool) -> None:
         self._probe = probe
         self._impatient = impatient
-        self._watch: Watch | None = None
+        self._watch: GaugeWatch | None = None
         self._pace: Pace | None = None
 
     def is_enough(self, job: Job, trace: Trace) -> bool:
@@ -36,7 +36,7 @@ class Onlooker:
             patience_s = LOOP_START_SHARE * probe.policy.budget_s if trace.roots else PYTHON_START_S
             return waited_s > patience_s
         if self._watch is None or self._watch.job is not job:
-            self._watch = Watch(probe.workload.at(probe.workload.knobs), job)
+            self._watch = GaugeWatch(probe.workload.at(probe.workload.knobs), job)
         self._watch.look()
         self._pace = pace = self._watch.pace()
         if pace is None or not self._watch.is_settled(pace):

@@ -33,7 +33,7 @@ from forerun.estimators.probing.confidence import (
     is_bounded,
     lost_share,
 )
-from forerun.estimators.probing.context import Context
+from forerun.estimators.probing.context import ProbeSummary
 from forerun.estimators.probing.cpu_curve import Stretch, cpu_curve
 
 # Whether glibc hands freed pages back hangs on the heap's layout, which differs between runs.
@@ -43,7 +43,7 @@ SLIGHT_GROWTH = 0.03  # of the peak
 MUCH_OPAQUE = 0.4  # of the peak; if that growth ends, the forecast is off by nearly a factor of two
 
 
-def forecast(attempt: Attempt, context: Context) -> Forecast:
+def forecast(attempt: Attempt, context: ProbeSummary) -> Forecast:
     trace, outcome, cwd = attempt.trace, attempt.outcome, context.workload.cwd
     seen = outcome.measurement
     total = tally(trace, outcome.samples, attempt.started_s + seen.wall_s)
@@ -103,7 +103,7 @@ def forecast(attempt: Attempt, context: Context) -> Forecast:
     )
 
 
-def _stretches(attempt: Attempt, named: tuple[Phase, ...], context: Context) -> list[Stretch]:
+def _stretches(attempt: Attempt, named: tuple[Phase, ...], context: ProbeSummary) -> list[Stretch]:
     totals_s = {phase.where: phase.wall_s for phase in named}
     spans: dict[str, list[tuple[float, float]]] = defaultdict(list)
     for loop in (x for p in attempt.trace.processes() for x in p.loops if x.strides):
@@ -116,7 +116,7 @@ def _stretches(attempt: Attempt, named: tuple[Phase, ...], context: Context) -> 
     ]
 
 
-def _repeatable(attempt: Attempt, peak: memory.Peak, context: Context) -> dict[str, Iteration]:
+def _repeatable(attempt: Attempt, peak: memory.Peak, context: ProbeSummary) -> dict[str, Iteration]:
     """The loops that more iterations would make longer, and nothing else."""
     trace, outcome = attempt.trace, attempt.outcome
     slight_bytes = max(SLIGHT_GROWTH * peak.size_bytes, MIB)
@@ -154,7 +154,9 @@ def _wall(attempt: Attempt, wall_s: float, extra: Cost, doubts: list[Doubt]) -> 
     return Estimate(value=wall_s, low=min(low_s, wall_s), high=plain.high)
 
 
-def _time_doubts(attempt: Attempt, wall: Estimate, extra: Cost, context: Context) -> list[Doubt]:
+def _time_doubts(
+    attempt: Attempt, wall: Estimate, extra: Cost, context: ProbeSummary
+) -> list[Doubt]:
     found = []
     leapt, cwd = attempt.trace.leapt(), context.workload.cwd
     assert wall.value is not None and wall.high is not None
@@ -218,7 +220,7 @@ def _ram(attempt: Attempt, peak: memory.Peak) -> Estimate:
     return replace(ram, high=max(ram.high or 0, safe(peak.possible_bytes, 0, margin / 2).high or 0))
 
 
-def _growth_doubts(peak: memory.Peak, context: Context) -> list[Doubt]:
+def _growth_doubts(peak: memory.Peak, context: ProbeSummary) -> list[Doubt]:
     if not peak.grows_at or peak.unseen_bytes <= max(0.1 * peak.size_bytes, 16 * MIB):
         return []
     message = (

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from forerun import guest
 from forerun.domain.workload import Workload
-from forerun.estimators.leap.trace import Place
+from forerun.estimators.leap.trace import SourceLine
 from forerun.guest.files import SHORT_FILES
 from forerun.guest.runtime import CHANNEL_VARIABLE, PARENT_VARIABLE, SETTINGS_FILE
 
@@ -25,15 +25,15 @@ PROBE_VARIABLES = {
 
 
 @dataclass(frozen=True)
-class Orders:
+class GuestConfig:
     """What the guest is to do in one attempt."""
 
     leap: bool = True
     enter: bool = True
-    held: frozenset[Place] = frozenset()  # loops that must run whole
-    untouched: frozenset[Place] = frozenset()  # lines whose function must not be rewritten
+    held: frozenset[SourceLine] = frozenset()  # loops that must run whole
+    untouched: frozenset[SourceLine] = frozenset()  # lines whose function must not be rewritten
     opened: frozenset[str] = frozenset()  # libraries' files, to be treated as the user's own
-    timed: Place | tuple[()] | None = None  # time each step of this loop, or of the outermost
+    timed: SourceLine | tuple[()] | None = None  # time each step of this loop, or of the outermost
 
 
 def probe_variables(env: Mapping[str, str]) -> dict[str, str]:
@@ -41,7 +41,7 @@ def probe_variables(env: Mapping[str, str]) -> dict[str, str]:
     return {k: v for k, v in PROBE_VARIABLES.items() if not (quiet and k == "WANDB_MODE")}
 
 
-def inject(workload: Workload, folder: Path, orders: Orders, deadline_s: float) -> Workload:
+def inject(workload: Workload, folder: Path, orders: GuestConfig, deadline_s: float) -> Workload:
     """The workload with an environment that leads to the guest. The trace goes to `folder`."""
     folder.mkdir()
     folder.chmod(0o777)  # The job may change user.

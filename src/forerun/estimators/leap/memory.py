@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from forerun.domain.measurement import Sample
 from forerun.domain.units import MIB
-from forerun.estimators.leap.trace import Batch, LoopRun, Place, Stride, Trace
+from forerun.estimators.leap.trace import LoopRun, PoolRun, SourceLine, Stride, Trace
 
 WINDOWS = 3
 WINDOWS_AGREE = 1.6  # the fastest growth over the slowest
@@ -27,7 +27,7 @@ class Unseen(NamedTuple):
     from_s: float
     to_s: float
     size_bytes: float
-    place: Place
+    place: SourceLine
     opaque: bool = False  # known only from the level's rise, not from items that were kept
     possible: bool = False  # not established, so it counts for the safe limit alone
 
@@ -37,13 +37,13 @@ class Peak:
     size_bytes: float
     unseen_bytes: float  # the part that is extrapolated
     opaque_bytes: float  # and the part of that which may level off
-    grows_at: Place | None
+    grows_at: SourceLine | None
     possible_bytes: float = 0.0  # the peak with growth that is not established
 
 
 def ram_peak(trace: Trace, samples: Sequence[Sample]) -> Peak:
     unseen: list[Unseen] = []
-    wander_bytes: dict[Place, int] = {}
+    wander_bytes: dict[SourceLine, int] = {}
     for loop in trace.loops():
         wander_bytes[loop.place] = max(wander_bytes.get(loop.place, 0), _wander_bytes(loop))
     for process in trace.processes():
@@ -53,7 +53,7 @@ def ram_peak(trace: Trace, samples: Sequence[Sample]) -> Peak:
         unseen += own
     unseen += _copied_by_forks(trace, samples) + _kept_by_heap(trace, samples)
     guests = [
-        Unseen(p.own_from_s, max(p.to_s, p.answered_s) + 1, -p.own_bytes, Place("", 0))
+        Unseen(p.own_from_s, max(p.to_s, p.answered_s) + 1, -p.own_bytes, SourceLine("", 0))
         for p in trace.processes()
     ]
     seen = [(s.at_s, s.ram_bytes) for s in samples]
@@ -98,7 +98,7 @@ def _gather(
     unseen: list[Unseen],
     level: Callable[[Stride], int],
     samples: Sequence[Sample] | None,
-    wander_bytes: Mapping[Place, int],
+    wander_bytes: Mapping[SourceLine, int],
 ) -> None:
     """Add this loop's unseen memory, after that of the loops inside it. No samples: the GPU."""
     inner: list[Unseen] = []
@@ -153,7 +153,7 @@ def _gather(
     ]
 
 
-def _kept_by_workers(loop: LoopRun, batch: Batch, samples: Sequence[Sample]) -> list[Unseen]:
+def _kept_by_workers(loop: LoopRun, batch: PoolRun, samples: Sequence[Sample]) -> list[Unseen]:
     """What tasks leave behind, apart from their results: a cache, or rows of a shared array."""
     strides, (jump,) = loop.strides, loop.jumps
     marks = [
@@ -232,7 +232,9 @@ def _kept_by_heap(trace: Trace, samples: Sequence[Sample]) -> list[Unseen]:
         return []
     freed_bytes = max(before) - min(before[before.index(max(before)) :])
     most_bytes = MOST_KEPT * max(sample.ram_bytes for sample in samples)
-    return [Unseen(from_s, math.inf, min(freed_bytes, most_bytes), Place("", 0), possible=True)]
+    return [
+        Unseen(from_s, math.inf, min(freed_bytes, most_bytes), SourceLine("", 0), possible=True)
+    ]
 
 
 def _copied_by_forks(trace: Trace, samples: Sequence[Sample]) -> list[Unseen]:

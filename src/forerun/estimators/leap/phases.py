@@ -10,7 +10,7 @@ from statistics import median
 
 from forerun.domain.forecast import Phase
 from forerun.estimators.leap.timeline import Route, Tally
-from forerun.estimators.leap.trace import Place, Trace
+from forerun.estimators.leap.trace import SourceLine, Trace
 from forerun.estimators.probing.untrusted import source_line
 from forerun.guest.loop import ENGAGE_S
 
@@ -18,7 +18,7 @@ LEAST_SHARE = 0.005  # of the job's time
 MOST_PARTS = 12
 
 
-def where(place: Place, cwd: Path) -> str:
+def where(place: SourceLine, cwd: Path) -> str:
     path = Path(os.path.normpath(place.file))
     if len(parts := re.split(r"/(?:site|dist)-packages/", str(path))) > 1:
         return f"{parts[-1]}:{place.line}"
@@ -49,7 +49,7 @@ def phases(
     return tuple(sorted([*loops, *outside], key=lambda phase: -phase.wall_s))
 
 
-def _brief(trace: Trace) -> set[Place]:
+def _brief(trace: Trace) -> set[SourceLine]:
     """Loops so short that only some of their runs were seen, which would give a wrong count."""
     runs_s = defaultdict(list)
     for loop in trace.loops():

@@ -4,15 +4,15 @@ import re
 from dataclasses import replace
 
 from forerun.estimators.leap.attempt import Attempt
-from forerun.estimators.leap.injection import Orders
-from forerun.estimators.leap.trace import Place
+from forerun.estimators.leap.injection import GuestConfig
+from forerun.estimators.leap.trace import SourceLine
 from forerun.estimators.leap.warnings import SHORTFALLS
 from forerun.estimators.probing.failures import is_jobs_own
 
 _NAMED_LINE = re.compile(r'File "([^"]+)", line (\d+)')
 
 
-def next_orders(attempt: Attempt, left_s: float) -> Orders | None:
+def next_orders(attempt: Attempt, left_s: float) -> GuestConfig | None:
     orders, outcome = attempt.orders, attempt.outcome
     if attempt.discovered:
         return replace(orders, opened=orders.opened | attempt.discovered)
@@ -20,7 +20,9 @@ def next_orders(attempt: Attempt, left_s: float) -> Orders | None:
         return None
     if not attempt.finished and re.search("__forerun|named ._forerun", outcome.output):
         # A compiler has read our additions to a function. Leave alone those that it names.
-        named = {Place(file, int(line)) for file, line in _NAMED_LINE.findall(outcome.output)[-1:]}
+        named = {
+            SourceLine(file, int(line)) for file, line in _NAMED_LINE.findall(outcome.output)[-1:]
+        }
         if named - orders.untouched and len(orders.untouched) < 3:
             return replace(orders, untouched=orders.untouched | named)
         return replace(orders, enter=False)
@@ -44,7 +46,7 @@ def next_orders(attempt: Attempt, left_s: float) -> Orders | None:
     return replace(orders, held=orders.held | held)
 
 
-def _whole_costs_s(attempt: Attempt, places: set[Place]) -> dict[Place, float]:
+def _whole_costs_s(attempt: Attempt, places: set[SourceLine]) -> dict[SourceLine, float]:
     """How much longer the probe would take if each of these loops skipped nothing."""
     costs_s = dict.fromkeys(places, 0.0)
     for loop in attempt.trace.leapt():

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from forerun.domain.forecast import Forecast
 from forerun.estimators.leap.attempt import Attempt, attempt
 from forerun.estimators.leap.forecast import forecast
-from forerun.estimators.leap.injection import Orders
+from forerun.estimators.leap.injection import GuestConfig
 from forerun.estimators.leap.retries import next_orders
 from forerun.estimators.leap.trace import Trace
 from forerun.estimators.probing import failures
@@ -19,7 +19,9 @@ STALLED_S = 4.0  # a shorter wait may be one slow step
 
 def try_leaping(probe: Probe, is_enough: Callable[[Job, Trace], bool]) -> list[Attempt]:
     attempts: list[Attempt] = []
-    orders: Orders | None = Orders(leap=probe.policy.leap_with_network or not probe.policy.network)
+    orders: GuestConfig | None = GuestConfig(
+        leap=probe.policy.leap_with_network or not probe.policy.network
+    )
     while orders and len(attempts) < MOST_ATTEMPTS:
         attempts.append(attempt(probe, orders, is_enough))
         orders = next_orders(attempts[-1], probe.left_s)

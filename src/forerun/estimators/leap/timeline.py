@@ -10,10 +10,10 @@ from functools import cache
 
 from forerun.domain.forecast import Iteration
 from forerun.domain.measurement import Sample
-from forerun.estimators.leap.trace import Batch, LoopRun, Place, ProcessRun, Stride, Trace
+from forerun.estimators.leap.trace import LoopRun, PoolRun, ProcessRun, SourceLine, Stride, Trace
 from forerun.guest.costs import Gap, Span, project
 
-Route = tuple[Place, ...]  # a loop, after the loops around it
+Route = tuple[SourceLine, ...]  # a loop, after the loops around it
 DEAREST_FAULT_S = 5e-6  # Kernel time beyond this for each page fault went to something else.
 MOST_TREND = 0.1  # between a loop's mean iteration and its last
 
@@ -58,7 +58,7 @@ def tally(
 
 def steady_iterations(
     trace: Trace, samples: Sequence[Sample], ended_s: float
-) -> dict[Place, Iteration]:
+) -> dict[SourceLine, Iteration]:
     """For each outermost loop that ran once and at a level pace, what another turn would cost."""
     timeline = _Timeline(samples, ended_s, with_pending=False)
     runs = Counter(loop.place for loop in trace.loops())
@@ -181,7 +181,7 @@ class _Timeline:
             written_bytes=more.written_bytes / count,
         )
 
-    def _pooled(self, process: ProcessRun, loop: LoopRun, batch: Batch) -> Cost:
+    def _pooled(self, process: ProcessRun, loop: LoopRun, batch: PoolRun) -> Cost:
         children = self.started_by_tasks(process, loop)
         theirs = sum((self.process(child).extra for child in children), Cost())
         longer = theirs.wall_s / max(batch.ran_s, 1e-9)

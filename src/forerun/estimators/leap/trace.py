@@ -35,7 +35,7 @@ from forerun.guest.opened import OPENED_FILE
 Event = dict[str, Any]
 
 
-class Place(NamedTuple):
+class SourceLine(NamedTuple):
     file: str
     line: int
 
@@ -60,7 +60,7 @@ class Jump(NamedTuple):
     filler_bytes: int = 0
 
 
-class Batch(NamedTuple):
+class PoolRun(NamedTuple):
     """A pool's tasks. `busy_s`, `ran_s` and `total_s` are summed over its workers."""
 
     work_s: float  # from the start of the first to the end of the last
@@ -84,7 +84,7 @@ class Filling:
 class LoopRun:
     """One entry into a loop."""
 
-    place: Place
+    place: SourceLine
     from_s: float
     to_s: float = math.inf
     own_s: float = 0.0  # the guest's overhead within it
@@ -94,7 +94,7 @@ class LoopRun:
     follows: bool = False  # it jumps when another rank does
     foreign: bool = False  # a library or a loader sets its length
     refilled: bool = False  # at its end it really takes the memory that it skipped
-    batch: Batch | None = None
+    batch: PoolRun | None = None
     iterations: int = 0
     bound: int | None = None
     warm_from: int = 0
@@ -140,9 +140,9 @@ class ProcessRun:
 @dataclass
 class Trace:
     roots: list[ProcessRun] = field(default_factory=list)
-    notes: list[tuple[str, Place]] = field(default_factory=list)
-    faults: dict[Place, str] = field(default_factory=dict)  # the guest's own errors
-    stacks: list[tuple[float, list[Place]]] = field(default_factory=list)
+    notes: list[tuple[str, SourceLine]] = field(default_factory=list)
+    faults: dict[SourceLine, str] = field(default_factory=dict)  # the guest's own errors
+    stacks: list[tuple[float, list[SourceLine]]] = field(default_factory=list)
 
     def processes(self) -> Iterator[ProcessRun]:
         pending = list(self.roots)
@@ -208,7 +208,9 @@ class _ProcessReader:
     def take(self, event: Event) -> None:
         process = self.process
         if event["event"] == "stack":  # It is no sign of progress.
-            places = [Place(file.removeprefix(self.prefix), line) for file, line in event["frames"]]
+            places = [
+                SourceLine(file.removeprefix(self.prefix), line) for file, line in event["frames"]
+            ]
             self.trace.stacks.append((event["at_s"], places))
             process.answered_s = event["at_s"]
             return
@@ -252,7 +254,7 @@ class _ProcessReader:
                 loop.shape = Shape(tuple(Beat(*beat) for beat in beats), tuple(flips), ragged_at)
                 loop.clock_s, loop.iterations = event["clock_s"], sum(gap)
             case "batch":
-                loop.batch = Batch(*(event[name] for name in Batch._fields))
+                loop.batch = PoolRun(*(event[name] for name in PoolRun._fields))
                 if event["skipped"] is not None:
                     gap = Gap(loop.iterations, event["skipped"])
                     # It counts from the last wave, as the workers may be gone just after.
@@ -265,5 +267,5 @@ class _ProcessReader:
                 loop.to_s, loop.iterations = event["at_s"], event["iterations"]
         loop.own_s = event["own_s"] - self.own_before_s[event["id"]]
 
-    def _place(self, event: Event) -> Place:
-        return Place(event["file"].removeprefix(self.prefix), event["line"])
+    def _place(self, event: Event) -> SourceLine:
+        return SourceLine(event["file"].removeprefix(self.prefix), event["line"])

@@ -7,19 +7,19 @@ contents is then exactly as long as the number of iterations that ran, or a smal
 from collections import Counter
 from collections.abc import Iterator
 
-from forerun.estimators.leap.trace import LoopRun, Place, Trace
+from forerun.estimators.leap.trace import LoopRun, SourceLine, Trace
 
 LEAST_RUN = 12  # smaller counts meet by chance
 MOST_PER_ITERATION = 8
 
 
-def echoed(trace: Trace) -> list[Place]:
+def echoed(trace: Trace) -> list[SourceLine]:
     """The loops that have to run whole for what follows them to have its true length."""
-    found: dict[Place, None] = {}
+    found: dict[SourceLine, None] = {}
     loops = [loop for loop in trace.loops() if loop.counted]
     for outer in (loop for process in trace.processes() for loop in process.loops):
         family = list(_with_leapers(outer, ()))
-        ran: Counter[tuple[Place, tuple[Place, ...]]] = Counter()
+        ran: Counter[tuple[SourceLine, tuple[SourceLine, ...]]] = Counter()
         for loop, leapers in family:
             if leapers and loop.counted and not loop.in_task:
                 ran[loop.place, leapers] += loop.iterations - sum(j.gap.size for j in loop.jumps)
@@ -41,8 +41,8 @@ def _echoes(count: int) -> set[int]:
 
 
 def _with_leapers(
-    loop: LoopRun, leapers: tuple[Place, ...]
-) -> Iterator[tuple[LoopRun, tuple[Place, ...]]]:
+    loop: LoopRun, leapers: tuple[SourceLine, ...]
+) -> Iterator[tuple[LoopRun, tuple[SourceLine, ...]]]:
     """Each loop of a nest, with those at or around it that leapt."""
     leapers += (loop.place,) * bool(loop.jumps)
     yield loop, leapers

@@ -8,7 +8,7 @@ from forerun.domain.forecast import Estimate
 from forerun.domain.measurement import Measurement, Notice
 from forerun.domain.units import format_bytes
 from forerun.domain.workload import Confidence
-from forerun.estimators.probing.context import Context
+from forerun.estimators.probing.context import ProbeSummary
 from forerun.sandbox.session import Outcome
 
 Level = Confidence | Literal["bound"]  # "bound": only lower bounds can be given
@@ -74,7 +74,7 @@ def ceiling_doubts(outcome: Outcome, job: str = "The job") -> list[Doubt]:
     return []
 
 
-def allocation_doubts(seen: Measurement, ram: Estimate, context: Context) -> list[Doubt]:
+def allocation_doubts(seen: Measurement, ram: Estimate, context: ProbeSummary) -> list[Doubt]:
     """Where the allocation in question and the job don't go together."""
     found = []
     limit_bytes = context.limits.memory_bytes or context.ram_capacity_bytes

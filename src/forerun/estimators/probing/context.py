@@ -13,7 +13,7 @@ from forerun.telemetry.machine import capacity
 
 
 @dataclass(frozen=True, kw_only=True)
-class Context:
+class ProbeSummary:
     id: str
     machine: str
     workload: Workload
@@ -58,9 +58,9 @@ class Probe:
                 )
             )
 
-    def context(self) -> Context:
+    def context(self) -> ProbeSummary:
         machine = capacity()
-        return Context(
+        return ProbeSummary(
             id=secrets.token_hex(6),
             machine=platform.node(),
             workload=self.workload,

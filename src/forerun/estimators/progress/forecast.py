@@ -15,7 +15,7 @@ from forerun.estimators.probing.confidence import (
     is_bounded,
     measured_doubts,
 )
-from forerun.estimators.probing.context import Context
+from forerun.estimators.probing.context import ProbeSummary
 from forerun.estimators.probing.cpu_curve import Stretch, cpu_curve
 from forerun.estimators.progress.pace import Pace
 from forerun.sandbox.session import Outcome
@@ -34,7 +34,7 @@ class Watched:
     environment: dict[str, str]
 
 
-def forecast(watched: Watched, context: Context) -> Forecast:
+def forecast(watched: Watched, context: ProbeSummary) -> Forecast:
     seen, pace = watched.outcome.measurement, watched.pace
     wall_s = max(pace.to_s - watched.started_s + pace.left_s, seen.wall_s)
     unseen_s = wall_s - seen.wall_s

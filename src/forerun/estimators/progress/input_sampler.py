@@ -19,7 +19,7 @@ class _Stop(NamedTuple):
     skipped_bytes: int  # after it
 
 
-class Tour:
+class InputSampler:
     """Spends `allowed_s` on stops spread evenly over the file."""
 
     def __init__(self, file: OpenFile, allowed_s: float) -> None:

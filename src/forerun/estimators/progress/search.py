@@ -8,13 +8,13 @@ import psutil
 
 from forerun.domain.forecast import Forecast
 from forerun.estimators.leap.attempt import Attempt, Idleness
-from forerun.estimators.leap.injection import Orders, probe_variables
+from forerun.estimators.leap.injection import GuestConfig, probe_variables
 from forerun.estimators.leap.search import best_forecast
 from forerun.estimators.leap.trace import Trace
 from forerun.estimators.probing.context import Probe
 from forerun.estimators.progress.forecast import Watched, forecast
-from forerun.estimators.progress.input_sampler import Tour
-from forerun.estimators.progress.watch import Watch
+from forerun.estimators.progress.input_sampler import InputSampler
+from forerun.estimators.progress.watch import GaugeWatch
 
 LOOK_S = 0.05
 TOUR_S = 12.0
@@ -28,7 +28,7 @@ def watch_progress(probe: Probe) -> Forecast:
     job = probe.sandbox.start(
         replace(workload, env={**workload.env, **variables}), timeout_s=max(probe.left_s, 0.1)
     )
-    watch, idleness = Watch(workload, job), Idleness(job.started_at_s)
+    watch, idleness = GaugeWatch(workload, job), Idleness(job.started_at_s)
     tour, pace, reserved_bytes, cut = None, None, None, False
     with ExitStack() as stack:
         while not cut and not job.wait(LOOK_S):
@@ -64,7 +64,7 @@ def watch_progress(probe: Probe) -> Forecast:
         )
         return forecast(watched, probe.context())
     plain = Attempt(
-        orders=Orders(enter=False),
+        orders=GuestConfig(enter=False),
         outcome=outcome,
         trace=Trace(),
         started_s=job.started_at_s,
@@ -77,7 +77,7 @@ def watch_progress(probe: Probe) -> Forecast:
     return answer if plain.finished else replace(answer, method="progress")
 
 
-def _tour(probe: Probe, watch: Watch) -> Tour | None:
+def _tour(probe: Probe, watch: GaugeWatch) -> InputSampler | None:
     """Only where the broken archive is thrown away, and no thread reads ahead of the work."""
     isolated = probe.sandbox.way != "none" and not probe.policy.network
     gauges, reading = list(watch.offsets.gauges()), watch.offsets.reading
@@ -91,7 +91,7 @@ def _tour(probe: Probe, watch: Watch) -> Tour | None:
         if len(gauge.readings) > 5 and all(
             psutil.Process(f.pid).num_threads() == 1 for f in reading
         ):
-            return Tour(file, min(TOUR_S, 0.85 * probe.left_s))
+            return InputSampler(file, min(TOUR_S, 0.85 * probe.left_s))
     return None
 
 

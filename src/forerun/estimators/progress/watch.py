@@ -17,7 +17,7 @@ ENOUGH = ((8.0, 0.05), (12.0, 0.25), (30.0, float("inf")))
 HOARDING = 0.2  # bytes of memory gained for each byte read
 
 
-class Watch:
+class GaugeWatch:
     def __init__(self, workload: Workload, job: Job) -> None:
         self.job = job
         self.programs = programs_of(workload)

@@ -120,18 +120,18 @@ class Recall:
                 groups[entry.job, ratio].append(entry)
         if not groups:
             return None
-        from forerun.estimators.recall.loop_counts import Source
-        from forerun.estimators.recall.scaling import Known, scaled
+        from forerun.estimators.recall.loop_counts import JobSource
+        from forerun.estimators.recall.scaling import KnownSize, scaled
 
         cwd, known = self._workload.cwd, []
-        source = cache(lambda paths: Source(paths, cwd))
+        source = cache(lambda paths: JobSource(paths, cwd))
         for (_, ratio), entries in groups.items():
             found = blend(entries, self._drift_s)
             if found and not found.stale and found.forecast.confidence == "high":
                 marks = self._marks((found.probe or entries[0]).fingerprint) or ()
                 data = [m.path for m in marks if m.role in ("data", "folder") and m.size_bytes > 0]
                 known.append(
-                    Known(
+                    KnownSize(
                         blend=found,
                         arguments=arguments(entries[0].words, cwd),
                         data_ratio=ratio,

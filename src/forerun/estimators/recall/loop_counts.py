@@ -18,7 +18,7 @@ _WRAPPERS = ("enumerate", "tqdm", "track", "progress_bar", "progressbar", "rever
 _MOST_FILES = 100
 
 
-class Source:
+class JobSource:
     """The job's own Python files."""
 
     def __init__(self, paths: Iterable[str], cwd: Path) -> None:

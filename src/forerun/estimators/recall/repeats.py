@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from forerun.domain.estimates import times
 from forerun.domain.forecast import Estimate, Forecast, Phase
-from forerun.estimators.recall.loop_counts import Source
+from forerun.estimators.recall.loop_counts import JobSource
 from forerun.history.identity import Argument
 
 ERROR_BY_REACH = 0.012  # for each factor of e in the count
@@ -13,7 +13,7 @@ REST_MAY_FOLLOW = 0.25  # the chance that time outside the loop grows with its c
 
 
 def repeated(
-    known: Forecast, old: Argument, new: Argument, source: Source
+    known: Forecast, old: Argument, new: Argument, source: JobSource
 ) -> tuple[Forecast, float] | None:
     """The forecast for `new`, and the relative error that this adds, if that can be told."""
     if not new.value.is_integer() or new.value < 1 or not known.wall_s.value:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from forerun.domain.estimates import DRIFT, Z_90, times
 from forerun.domain.forecast import Estimate, Evidence, Forecast, doubted
 from forerun.estimators.recall.blend import Blend
-from forerun.estimators.recall.loop_counts import COUNTING, Source
+from forerun.estimators.recall.loop_counts import COUNTING, JobSource
 from forerun.estimators.recall.repeats import repeated
 from forerun.history.identity import Argument
 
@@ -25,14 +25,14 @@ _MEMORIES = ("ram_bytes", "vram_bytes", "unified_bytes")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Known:
+class KnownSize:
     """The job at another size. Its code and libraries are those of today."""
 
     blend: Blend
     arguments: Mapping[int, Argument]
     data_ratio: float  # its data's size then, over the size now
     data_paths: Sequence[str]
-    source: Source
+    source: JobSource
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class _Point:
 
 
 def scaled(
-    wanted: Mapping[int, Argument], family: Sequence[Known]
+    wanted: Mapping[int, Argument], family: Sequence[KnownSize]
 ) -> tuple[Forecast, float] | None:
     """The forecast, and the relative error to expect of its time."""
     points = [point for known in family if (point := _point(wanted, known))]
@@ -84,7 +84,7 @@ def scaled(
     return doubted(forecast, "medium", "scaled", message), error
 
 
-def _point(wanted: Mapping[int, Argument], known: Known) -> _Point | None:
+def _point(wanted: Mapping[int, Argument], known: KnownSize) -> _Point | None:
     forecast, error = known.blend.forecast, 0.0
     offsets = {DATA: math.log(known.data_ratio)} if known.data_ratio != 1 else {}
     if wanted.keys() != known.arguments.keys():

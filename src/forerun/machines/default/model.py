@@ -18,7 +18,7 @@ KNOWN_DRIFT_VARIANCE = 0.02**2
 
 
 @dataclass(frozen=True)
-class Known:
+class KnownMachines:
     """The machines of some records."""
 
     names: list[str]
@@ -33,7 +33,7 @@ class Known:
 
 
 @dataclass(frozen=True)
-class Misses:
+class ErrorScales:
     """The deviation of log time that gives a known machine a 90% range, by what was unseen."""
 
     repeat: float
@@ -44,10 +44,10 @@ class Misses:
 @dataclass(frozen=True)
 class DefaultModel:
     layout: Layout
-    known: Known
+    known: KnownMachines
     variances: Floats
     reaches: dict[int, float]
-    misses: Misses
+    misses: ErrorScales
 
     def outlook(self, rows: Records) -> "DefaultOutlook":
         known, misses = self.known, self.misses

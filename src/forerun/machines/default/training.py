@@ -9,7 +9,7 @@ from forerun.domain.errors import ForerunError
 from forerun.domain.estimates import Z_90
 from forerun.machines.default.cross_validation import Trial, fit_reaches, fit_variances
 from forerun.machines.default.hardware_prior import Kinship, clans
-from forerun.machines.default.model import DefaultModel, Known, Misses, hardware_of
+from forerun.machines.default.model import DefaultModel, ErrorScales, KnownMachines, hardware_of
 from forerun.machines.default.prior import Prior
 from forerun.machines.default.time_matrix import Atlas
 from forerun.machines.records import Floats, Group, Ints, Layout, Records, members, numbered
@@ -20,7 +20,7 @@ TRIALS_A_FOLD = 8
 TRIAL_ROWS = 200
 COMPARED_ROWS = 1500
 HELD_OUT = 0.15
-USUAL = Misses(repeat=0.06, configuration=0.4, task=1.5)  # where the records can't tell
+USUAL = ErrorScales(repeat=0.06, configuration=0.4, task=1.5)  # where the records can't tell
 
 
 def train(records: Records, seed: int = 0) -> DefaultModel:
@@ -52,18 +52,18 @@ def _layout(records: Records) -> Layout:
     return Layout(steady, (*records.resources.names, *varying), records.tasks.names)
 
 
-def _known(records: Records, rng: np.random.Generator) -> tuple[Known, Floats]:
+def _known(records: Records, rng: np.random.Generator) -> tuple[KnownMachines, Floats]:
     """Also each machine's log times for a sample of rows."""
     names, machines = records.environments()
     atlas = Atlas.of(records, machines, rng)
     logs = atlas.chart(records.take(rng.permutation(len(records))[:COMPARED_ROWS])).logs
     hardware = (hardware_of(records.hardware.take(rows).keys) for rows in members(machines))
     kinship = Kinship.of(Group(records.hardware.names, *numbered(hardware)), logs)
-    return Known(names, atlas, kinship), logs
+    return KnownMachines(names, atlas, kinship), logs
 
 
 def _trials(
-    records: Records, known: Known, logs: Floats, rng: np.random.Generator
+    records: Records, known: KnownMachines, logs: Floats, rng: np.random.Generator
 ) -> Iterator[Trial]:
     """A machine's near twins leave with it, as they would flatter the model."""
     _, machines = records.environments()
@@ -81,7 +81,7 @@ def _trials(
             )
 
 
-def _misses(records: Records, rng: np.random.Generator) -> Misses:
+def _misses(records: Records, rng: np.random.Generator) -> ErrorScales:
     cells = np.unique(
         records.environments()[1] * len(records) + records.configurations()[1], return_inverse=True
     )[1]
@@ -91,7 +91,7 @@ def _misses(records: Records, rng: np.random.Generator) -> Misses:
     repeat = _deviation(left * np.sqrt((repeats + 1) / (repeats - 1)), USUAL.repeat)
     configuration = _deviation(_errors_without(records, cells, rng), USUAL.configuration)
     task = _deviation(_errors_without(records, _names(records), rng), USUAL.task)
-    return Misses(repeat, max(configuration, repeat), max(task, configuration))
+    return ErrorScales(repeat, max(configuration, repeat), max(task, configuration))
 
 
 def _names(records: Records) -> Ints:

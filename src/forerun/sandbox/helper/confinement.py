@@ -4,7 +4,7 @@ import _socket
 import errno
 
 from forerun.sandbox.helper import kernel, seccomp
-from forerun.sandbox.helper.protocol import Plan, Step
+from forerun.sandbox.helper.protocol import JobSpec, SetUpStep
 
 _LOCAL_FAMILIES = (_socket.AF_UNIX, _socket.AF_INET, _socket.AF_INET6, _socket.AF_NETLINK)
 # Keys outlast their maker, and io_uring does I/O that no filter sees.
@@ -16,7 +16,7 @@ class Confinement:
 
     needs_filter = False
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: JobSpec) -> None:
         self.plan = plan
         self.prefix = ""  # What the job's paths have in front of the real ones.
         self.judges: dict[str, seccomp.Judge] = {}
@@ -27,7 +27,7 @@ class Confinement:
 
     def restrict(self) -> None:
         """Called in the job's process, before its filter and its exec."""
-        with Step("privileges"):
+        with SetUpStep("privileges"):
             kernel.drop_privileges()
 
     def clean_up(self) -> None:

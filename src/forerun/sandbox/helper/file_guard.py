@@ -11,7 +11,7 @@ import os
 from forerun.sandbox.helper import family, seccomp
 from forerun.sandbox.helper.files import remove_tree
 from forerun.sandbox.helper.mounts import is_within
-from forerun.sandbox.helper.seccomp import ALLOW, ASK, Call, Code, Judge
+from forerun.sandbox.helper.seccomp import ALLOW, ASK, Code, Judge, Syscall
 from forerun.sandbox.helper.socket_guard import unix_path
 from forerun.sandbox.helper.view import View
 
@@ -61,7 +61,7 @@ def rules() -> dict[str, Code]:
     }
 
 
-def is_plain_rename(call: Call) -> bool:
+def is_plain_rename(call: Syscall) -> bool:
     return call.name in RENAMES and not (call.name == "renameat2" and call.integer(4))
 
 
@@ -98,7 +98,7 @@ class FileGuard:
             remove_tree(path)
         remove_tree(self._leftovers)
 
-    def _judge_open(self, call: Call) -> int | None:
+    def _judge_open(self, call: Syscall) -> int | None:
         at = _OPEN_FLAGS.get(call.name)
         flags = os.O_CREAT | os.O_TRUNC if at is None else call.integer(at)
         path = self._view.own(
@@ -117,7 +117,7 @@ class FileGuard:
             return None
         return errno.EEXIST if flags & os.O_EXCL else errno.EACCES
 
-    def _judge_entries(self, call: Call) -> int | None:
+    def _judge_entries(self, call: Syscall) -> int | None:
         making = call.name.startswith("mk")
         paths = [call.path(*place).rstrip("/") or "/" for place in _ENTRIES[call.name]]
         if making and os.path.lexists(paths[0]):
@@ -134,7 +134,7 @@ class FileGuard:
             return 0
         return None
 
-    def _judge_metadata(self, call: Call) -> int | None:
+    def _judge_metadata(self, call: Syscall) -> int | None:
         at = _AT_FLAGS.get(call.name)
         on_link = call.name.startswith("l") or (at and call.integer(at) & _AT_SYMLINK_NOFOLLOW)
         path = call.path(*_METADATA[call.name])
@@ -145,10 +145,10 @@ class FileGuard:
             return None
         return errno.EPERM if os.path.lexists(path) else errno.ENOENT
 
-    def _judge_chdir(self, call: Call) -> None:
+    def _judge_chdir(self, call: Syscall) -> None:
         self._view.own(call.path(*_NAME) + "/.", follow=False)
 
-    def _judge_bind(self, call: Call) -> int | None:
+    def _judge_bind(self, call: Syscall) -> int | None:
         name = unix_path(call.read(call.arguments[1], min(call.integer(2), 128)))
         if name and not self._claim(self._view.own(call.absolute(name), follow=False)):
             return errno.EACCES

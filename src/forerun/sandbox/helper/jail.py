@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import NoReturn
 
 from forerun.sandbox.helper import kernel, mounts, namespaces
-from forerun.sandbox.helper.protocol import Step, StepError
+from forerun.sandbox.helper.protocol import SetUpStep, StepError
 
 
 def main() -> NoReturn:
@@ -18,9 +18,9 @@ def main() -> NoReturn:
         namespaces.unshare(namespaces.NEW_MOUNTS | namespaces.NEW_PIDS)
         if not (child := os.fork()):
             kernel.prctl(kernel.PR_SET_PDEATHSIG, signal.SIGKILL)
-            with Step("mount"):
+            with SetUpStep("mount"):
                 _furnish(plan["root"], plan["shown"], plan["hidden"], plan["scratch"])
-            with Step("exec"):
+            with SetUpStep("exec"):
                 os.execve(plan["command"][0], plan["command"], plan["env"])
     except StepError as error:
         sys.exit(f"{error.args[0]}: {error.args[2]}")

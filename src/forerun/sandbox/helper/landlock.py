@@ -9,7 +9,7 @@ from forerun.sandbox.helper.cleanup import LEFTOVERS_FILE
 from forerun.sandbox.helper.confinement import Confinement
 from forerun.sandbox.helper.devices import device_paths
 from forerun.sandbox.helper.mounts import is_within
-from forerun.sandbox.helper.protocol import Plan, Step
+from forerun.sandbox.helper.protocol import JobSpec, SetUpStep
 from forerun.sandbox.helper.view import View
 
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
@@ -26,12 +26,12 @@ _OUTPUT_VARIABLES = ("HF_HOME", "TORCH_HOME", "KERAS_HOME", "MPLCONFIGDIR", "PYT
 class Landlock(Confinement):
     needs_filter = True
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: JobSpec) -> None:
         super().__init__(plan)
-        with Step("landlock"):
+        with SetUpStep("landlock"):
             newest = kernel.syscall(_CREATE_RULESET, None, 0, 1)
         self._abi = min(newest, plan.landlock_abi or newest)
-        with Step("view"):
+        with SetUpStep("view"):
             view = View(f"{plan.folder}/root", plan.cwd)
             for path, stand_in in plan.stand_ins:
                 view.put(path, stand_in)
@@ -56,7 +56,7 @@ class Landlock(Confinement):
         # Naming a thread writes to /proc, and CUDA won't start without that.
         allowed = dict.fromkeys((*device_paths(), "/proc"), _WRITE_FILE | _TRUNCATE)
         allowed |= dict.fromkeys((self.plan.folder, self.plan.channel, "/dev/shm"), ~_MAKE_DEVICES)
-        with Step("landlock"):
+        with SetUpStep("landlock"):
             ruleset = kernel.syscall(_CREATE_RULESET, struct.pack("3Q", handled, 0, scoped), 24, 0)
             for path, access in allowed.items():
                 if os.path.exists(path):
@@ -67,7 +67,7 @@ class Landlock(Confinement):
     def clean_up(self) -> None:
         self._files.clean_up()
 
-    def _redirected(self, plan: Plan) -> Plan:
+    def _redirected(self, plan: JobSpec) -> JobSpec:
         """Point the places that the job is told of into the view."""
         env = dict(plan.env)
         for name, value in plan.env.items():

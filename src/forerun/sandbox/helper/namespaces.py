@@ -11,7 +11,7 @@ from forerun.sandbox.helper.confinement import Confinement
 from forerun.sandbox.helper.devices import device_paths
 from forerun.sandbox.helper.files import copy_file
 from forerun.sandbox.helper.overlays import OverlayTree
-from forerun.sandbox.helper.protocol import Plan, Step
+from forerun.sandbox.helper.protocol import JobSpec, SetUpStep
 
 NEW_MOUNTS, _NEW_UTS, _NEW_IPC = 0x20000, 0x4000000, 0x8000000
 _NEW_USERS, NEW_PIDS, _NEW_NETWORK = 0x10000000, 0x20000000, 0x40000000
@@ -19,7 +19,7 @@ _SIOCSIFFLAGS, _IFF_UP = 0x8914, 1
 _PLAIN = mounts.MS_NOSUID | mounts.MS_NODEV
 
 
-def enter(plan: Plan) -> bool:
+def enter(plan: JobSpec) -> bool:
     """Make the namespaces; the next child is their first process. True if we are really root."""
     flags = NEW_MOUNTS | _NEW_UTS | _NEW_IPC | NEW_PIDS
     return unshare(flags if plan.network else flags | _NEW_NETWORK)
@@ -27,13 +27,13 @@ def enter(plan: Plan) -> bool:
 
 def unshare(flags: int) -> bool:
     if kernel.may_mount():
-        with Step("unshare"):
+        with SetUpStep("unshare"):
             kernel.unshare(flags)
         return True
     user, group = os.geteuid(), os.getegid()
-    with Step("unshare"):
+    with SetUpStep("unshare"):
         kernel.unshare(flags | _NEW_USERS)
-    with Step("map"):
+    with SetUpStep("map"):
         _write("/proc/self/setgroups", "deny")
         _write("/proc/self/uid_map", f"{user} {user} 1")
         _write("/proc/self/gid_map", f"{group} {group} 1")
@@ -43,7 +43,7 @@ def unshare(flags: int) -> bool:
 class Namespaces(Confinement):
     """Made in the first process, which it moves into the job's file tree."""
 
-    def __init__(self, plan: Plan, *, privileged: bool) -> None:
+    def __init__(self, plan: JobSpec, *, privileged: bool) -> None:
         super().__init__(plan)
         tree = _furnish(plan, privileged=privileged)
         self.rules |= rename_guard.rules()
@@ -59,19 +59,19 @@ def _is_private(socket_file: str) -> bool:
     return not os.statvfs(socket_file).f_flag & os.ST_RDONLY
 
 
-def _furnish(plan: Plan, *, privileged: bool) -> OverlayTree:
-    with Step("mount"):
+def _furnish(plan: JobSpec, *, privileged: bool) -> OverlayTree:
+    with SetUpStep("mount"):
         kernel.mount(None, "/", None, mounts.MS_REC | mounts.MS_PRIVATE)
-    with Step("overlay"):
+    with SetUpStep("overlay"):
         tree = OverlayTree(plan, privileged=privileged)
         tree.build()
-    with Step("proc"):
+    with SetUpStep("proc"):
         _mount_proc(tree.root + "/proc")
-    with Step("devices"):
+    with SetUpStep("devices"):
         mounts.bind_read_only("/sys", tree.root + "/sys", tree.table)
         mount_devices(tree.root)
         tree.show_shared_memory()
-    with Step("root"):
+    with SetUpStep("root"):
         os.makedirs(tree.root + plan.channel, exist_ok=True)
         mounts.bind(plan.channel, tree.root + plan.channel)
         for path, stand_in in plan.stand_ins:
@@ -80,7 +80,7 @@ def _furnish(plan: Plan, *, privileged: bool) -> OverlayTree:
             _name_this_host(tree.root, f"{plan.folder}/hosts")
         kernel.switch_root(tree.root)
     if not plan.network:
-        with Step("loopback"):
+        with SetUpStep("loopback"):
             _raise_loopback()
     return tree
 

@@ -13,7 +13,7 @@ from contextlib import suppress
 from forerun.sandbox.helper import kernel, mounts
 from forerun.sandbox.helper.files import SMALL_FILE_BYTES, copy_file, copy_times_and_mode, entries
 from forerun.sandbox.helper.mounts import is_within
-from forerun.sandbox.helper.protocol import Plan
+from forerun.sandbox.helper.protocol import JobSpec
 
 KERNEL_FOLDERS = ("/proc", "/sys", "/dev")
 _WITHOUT_SOCKETS = ("vfat", "exfat", "squashfs", "iso9660", "proc", "sysfs", "rpc_pipefs")
@@ -27,7 +27,7 @@ _MOST_COPIED_BYTES = 64 * 2**20
 class OverlayTree:
     """Builds the tree at `root`."""
 
-    def __init__(self, plan: Plan, *, privileged: bool) -> None:
+    def __init__(self, plan: JobSpec, *, privileged: bool) -> None:
         self.root = f"{plan.folder}/root"
         self.table = mounts.mount_table()
         self.shows_live_sockets = False
@@ -180,7 +180,7 @@ class OverlayTree:
         return True
 
 
-def _likely_written(plan: Plan) -> list[str]:
+def _likely_written(plan: JobSpec) -> list[str]:
     """The usual places, and the paths in the job's arguments and environment."""
     words = [word.rpartition("=")[2] for word in plan.command]
     words += [value for value in plan.env.values() if value.startswith("/") and ":" not in value]

@@ -4,7 +4,7 @@ import errno
 import os
 
 from forerun.sandbox.helper import family, seccomp
-from forerun.sandbox.helper.seccomp import ALLOW, ASK, Call, Code, Judge
+from forerun.sandbox.helper.seccomp import ALLOW, ASK, Code, Judge, Syscall
 
 _SIGNALS = ("kill", "tkill", "tgkill", "rt_sigqueueinfo", "rt_tgsigqueueinfo")
 _TUNING = (
@@ -27,7 +27,7 @@ def judges() -> dict[str, Judge]:
     return dict.fromkeys(_SIGNALS + _TUNING, _judge_pid) | {"setpriority": _judge_priority}
 
 
-def _judge_pid(call: Call) -> int | None:
+def _judge_pid(call: Syscall) -> int | None:
     pid = call.integer(0)
     if pid < 0:
         groups = {family.parent_and_group(member)[1] for member in family.descendants()}
@@ -37,7 +37,7 @@ def _judge_pid(call: Call) -> int | None:
     return errno.EPERM if os.path.exists(f"/proc/{pid}") else errno.ESRCH
 
 
-def _judge_priority(call: Call) -> int | None:
+def _judge_priority(call: Syscall) -> int | None:
     kind, pid = call.integer(0), call.integer(1)
     own = pid == 0 or family.is_descendant(pid)
     return None if own and kind != os.PRIO_USER else errno.EPERM

@@ -20,7 +20,7 @@ from typing import Any, NamedTuple
 READY, GO, STARTED, STOP, ENDED, FAILED = range(6)
 
 
-class Plan(NamedTuple):
+class JobSpec(NamedTuple):
     """One job, and how to confine it."""
 
     way: str
@@ -43,7 +43,7 @@ class StepError(Exception):
         super().__init__(step, error.errno or 0, error.strerror or str(error))
 
 
-class Step:
+class SetUpStep:
     """Gives a name to the OSErrors of a `with` block, so that forerun can tell their remedy."""
 
     def __init__(self, name: str) -> None:

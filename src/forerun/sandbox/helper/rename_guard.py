@@ -7,7 +7,7 @@ from itertools import count
 from forerun.sandbox.helper import seccomp
 from forerun.sandbox.helper.file_guard import RENAMES, is_plain_rename
 from forerun.sandbox.helper.files import copy_file, copy_times_and_mode, remove_tree
-from forerun.sandbox.helper.seccomp import ASK, Call, Code, Judge
+from forerun.sandbox.helper.seccomp import ASK, Code, Judge, Syscall
 
 _serial = count()
 
@@ -20,7 +20,7 @@ def judges() -> dict[str, Judge]:
     return dict.fromkeys(RENAMES, _judge)
 
 
-def _judge(call: Call) -> int | None:
+def _judge(call: Syscall) -> int | None:
     try:
         source, target = (call.path(*place).rstrip("/") for place in RENAMES[call.name])
         devices = {os.stat(os.path.dirname(path)).st_dev for path in (source, target)}

@@ -68,7 +68,7 @@ def install(rules: dict[str, Code]) -> int:
     return listener
 
 
-class Call(NamedTuple):
+class Syscall(NamedTuple):
     """A system call that waits for our word."""
 
     name: str
@@ -110,7 +110,7 @@ class Call(NamedTuple):
 
 
 # A judge returns None to let the call go on, 0 if it did the work itself, or an errno.
-Judge = Callable[[Call], int | None]
+Judge = Callable[[Syscall], int | None]
 
 
 def answer(listener: int, judges: dict[str, Judge]) -> None:
@@ -122,7 +122,7 @@ def answer(listener: int, judges: dict[str, Judge]) -> None:
         return
     key, pid, _, number, _, _, *arguments = struct.unpack("QIIiIQ6Q", notice)
     try:
-        verdict = judges[NAMES[number]](Call(NAMES[number], pid, tuple(arguments)))
+        verdict = judges[NAMES[number]](Syscall(NAMES[number], pid, tuple(arguments)))
     except OSError as error:
         verdict = error.errno or errno.EACCES
     except (ValueError, OverflowError, struct.error):

@@ -9,7 +9,7 @@ from contextlib import suppress
 
 from forerun.sandbox.helper import family, seccomp
 from forerun.sandbox.helper.files import entries, resolve
-from forerun.sandbox.helper.seccomp import ALLOW, ASK, Call, Code, Judge
+from forerun.sandbox.helper.seccomp import ALLOW, ASK, Code, Judge, Syscall
 
 # Flags that mean nothing on a Unix socket. They mark the message that takes the filter's
 # descriptor to the keeper, which can't judge anything before it has that.
@@ -47,7 +47,7 @@ class SocketGuard:
     def judges(self) -> dict[str, Judge]:
         return dict.fromkeys(rules(), self._judge)
 
-    def _judge(self, call: Call) -> int | None:
+    def _judge(self, call: Syscall) -> int | None:
         for pointer, size_bytes in _destinations(call):
             if pointer and size_bytes:
                 address = call.read(pointer, min(size_bytes, _ADDRESS_BYTES))
@@ -55,7 +55,7 @@ class SocketGuard:
                     return verdict
         return None
 
-    def _judge_address(self, call: Call, address: bytes) -> int | None:
+    def _judge_address(self, call: Syscall, address: bytes) -> int | None:
         kind = int.from_bytes(address[:2], "little")
         if path := unix_path(address):
             path = resolve(call.absolute(path))
@@ -101,7 +101,7 @@ class SocketGuard:
         return inode in self._own_inodes
 
 
-def _destinations(call: Call) -> list[tuple[int, int]]:
+def _destinations(call: Syscall) -> list[tuple[int, int]]:
     if call.name == "connect":
         return [(call.arguments[1], call.integer(2))]
     if call.name == "sendto":

@@ -14,7 +14,7 @@ from typing import NoReturn
 from forerun.sandbox.helper import family, kernel, namespaces, protocol, seccomp
 from forerun.sandbox.helper.confinement import Confinement
 from forerun.sandbox.helper.landlock import Landlock
-from forerun.sandbox.helper.protocol import Plan, Step, StepError
+from forerun.sandbox.helper.protocol import JobSpec, SetUpStep, StepError
 from forerun.sandbox.helper.socket_guard import HANDOVER_FLAGS
 
 _ORDERS = 0
@@ -30,14 +30,14 @@ def main() -> NoReturn:
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
     try:
         if order := protocol.receive(_ORDERS):
-            _keep(Plan(*order), reports)
+            _keep(JobSpec(*order), reports)
     except StepError as error:
         protocol.send(reports, protocol.FAILED, *error.args)
     os._exit(0)
 
 
-def _keep(plan: Plan, reports: int) -> None:
-    with Step("cgroup"):
+def _keep(plan: JobSpec, reports: int) -> None:
+    with SetUpStep("cgroup"):
         cgroup_fds = [os.open(path, os.O_WRONLY) for path in plan.procs_files]
     privileged = plan.way == "namespaces" and namespaces.enter(plan)
     confinement: Confinement | None = Landlock(plan) if plan.way == "landlock" else None
@@ -66,7 +66,7 @@ def _keep(plan: Plan, reports: int) -> None:
 
 
 def _spawn(
-    plan: Plan, confinement: Confinement | None, cgroup_fds: list[int], reports: int
+    plan: JobSpec, confinement: Confinement | None, cgroup_fds: list[int], reports: int
 ) -> tuple[int, int | None]:
     """Start the job. Returns its pid, and the descriptor on which its calls come to be judged."""
     news, news_in = os.pipe()  # Closed by a successful exec.
@@ -92,18 +92,18 @@ def _spawn(
     return pid, int.from_bytes(passed[0][2], "little") if passed else None
 
 
-def _prepare(plan: Plan, cgroup_fds: list[int]) -> None:
+def _prepare(plan: JobSpec, cgroup_fds: list[int]) -> None:
     os.setsid()
-    with Step("stdin"):
+    with SetUpStep("stdin"):
         os.dup2(os.open(plan.stdin, os.O_RDONLY), 0)
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and exec keeps that.
         signal.signal(number, signal.SIG_DFL)
     with suppress(OSError), open("/proc/self/oom_score_adj", "w") as score:
         score.write("1000")  # If the machine runs out, the probe goes first.
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # The host's crash handler would keep a dump.
-    with Step("cwd"):
+    with SetUpStep("cwd"):
         os.chdir(plan.cwd)
-    with Step("cgroup"):
+    with SetUpStep("cgroup"):
         for fd in cgroup_fds:
             os.write(fd, b"0")
 
@@ -119,7 +119,7 @@ def _confine(confinement: Confinement, keeper: _socket.socket) -> None:
     keeper.sendmsg([b"."], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, listener)], HANDOVER_FLAGS)
 
 
-def _execute(plan: Plan, news: int) -> None:
+def _execute(plan: JobSpec, news: int) -> None:
     kernel.prctl(kernel.PR_SET_PDEATHSIG, signal.SIGKILL)
     protocol.send(news, protocol.STARTED, time.monotonic())
     name = plan.command[0]

@@ -10,7 +10,7 @@ from statsmodels.tsa.arima.model import ARIMA
 from statsmodels.tsa.stattools import kpss
 
 from forerun.estimators.ladder.laws import Array
-from forerun.estimators.paper.ecvss.walk import Projection, State
+from forerun.estimators.paper.ecvss.walk import State, SurrogateForecast
 
 MOST_DIFFERENCES = 2
 MOST_LAGS = 2
@@ -18,7 +18,7 @@ VALUES_PER_LAG = 6
 MOST_STEPS = 10_000  # by then a forecast has long settled on its level or its line
 
 
-def project(learned: Sequence[State], validated: int, ahead: int) -> Projection:
+def project(learned: Sequence[State], validated: int, ahead: int) -> SurrogateForecast:
     steps = validated + min(ahead, MOST_STEPS)
     paths = {
         name: extend([state.get(name, 0.0) for state in learned], steps) for name in learned[-1]
@@ -27,7 +27,7 @@ def project(learned: Sequence[State], validated: int, ahead: int) -> Projection:
     def at(index: int) -> State:
         return {name: float(path[index]) for name, path in paths.items()}
 
-    return Projection([at(index) for index in range(validated)], at(-1))
+    return SurrogateForecast([at(index) for index in range(validated)], at(-1))
 
 
 def extend(values: Sequence[float], steps: int) -> Array:

@@ -15,13 +15,13 @@ LAST_ACCURACY = 0.95
 ROW_LEAP = 3
 
 
-class Projection(NamedTuple):
+class SurrogateForecast(NamedTuple):
     validation: Sequence[State]
     last: State  # at the grid's last cell
 
 
 # From the cells to learn on, the number to validate, and the number that lie ahead.
-Surrogate = Callable[[Sequence[State], int, int], Projection]
+Surrogate = Callable[[Sequence[State], int, int], SurrogateForecast]
 
 
 @dataclass(frozen=True)
