@@ -6,6 +6,25 @@ import pytest
 
 from forerun.sandbox.backends import check_backends
 
+MARKED_TIERS = {"timing", "system", "ray", "slurm", "browser", "trainer", "vm"}
+
+
+def pytest_configure(config):
+    if not config.option.file_or_dir and not config.option.markexpr:
+        config.option.markexpr = "quick"
+
+
+@pytest.hookimpl(tryfirst=True)  # Before -m selects.
+def pytest_collection_modifyitems(items):
+    for item in items:
+        markers = {marker.name for marker in item.iter_markers()}
+        if "flaky" in markers:
+            raise pytest.UsageError(f"{item.nodeid}: only tests marked `timing` may rerun.")
+        if "timing" in markers:
+            item.add_marker(pytest.mark.flaky(reruns=2))
+        if not markers & MARKED_TIERS:
+            item.add_marker(pytest.mark.quick)
+
 
 @pytest.fixture(autouse=True)
 def home(tmp_path_factory, monkeypatch):
