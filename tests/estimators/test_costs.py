@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from forerun.guest.costs import Beat, Gap, Shape, Span, project
+from forerun.guest.costs import Gap, PeriodicBranch, Shape, Span, project
 
 
 def sampled(cost, ran, total):
@@ -31,7 +31,7 @@ STATIONS = [*range(12), 250, 251, 500, 501, 750, 751, 998, 999]
         (lambda n: 9 if n >= 750 else 1, Shape(flips=(750,)), 0),
         (
             lambda n: 1 + 2 * (n % 10 == 0) + 50 * (n % 125 == 0),
-            Shape((Beat(0, 1, 125), Beat(0, 1, 10))),
+            Shape((PeriodicBranch(0, 1, 125), PeriodicBranch(0, 1, 10))),
             0,
         ),
     ],
@@ -61,13 +61,13 @@ def test_a_pause_and_uneven_samples_widen_the_range():
 
 @settings(derandomize=True, database=None, deadline=None)
 @given(st.integers(-99, 99), st.integers(1, 9), st.integers(10, 50), st.integers(0, 99))
-def test_a_beat_counts_and_finds_its_firings(base, step, modulus, start):
-    beat = Beat(base, step, modulus)
+def test_a_periodic_branch_counts_and_finds_its_firings(base, step, modulus, start):
+    periodic = PeriodicBranch(base, step, modulus)
     fired = [
         n
         for n in range(start, start + 200)
         if any((base + step * n - back) % modulus == 0 for back in range(step))
     ]
 
-    assert beat.fires(start, 200) == len(fired)
-    assert beat.next_fire(start) == fired[0]
+    assert periodic.fires(start, 200) == len(fired)
+    assert periodic.next_fire(start) == fired[0]

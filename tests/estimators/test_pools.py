@@ -4,7 +4,7 @@ import pytest
 
 from forerun import ForerunError
 from forerun.guest.costs import Span
-from forerun.guest.pools.makespan import Profile, spread_order
+from forerun.guest.pools.makespan import TaskCosts, spread_order
 
 JOB = """
 import concurrent.futures as futures, multiprocessing
@@ -202,7 +202,7 @@ def test_the_spread_order_visits_each_task_once(count):
 
 
 def test_the_makespan_follows_the_order_and_the_chunks():
-    profile = Profile([Span(n, 1, cost) for n, cost in enumerate([1, 1, 1, 9])], 4)
+    profile = TaskCosts([Span(n, 1, cost) for n, cost in enumerate([1, 1, 1, 9])], 4)
 
     assert profile.makespan_s(workers=2, chunk=1, dispatch_s=0) == 10
     assert profile.makespan_s(workers=4, chunk=3, dispatch_s=0.5) == 9.5

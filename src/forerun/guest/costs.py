@@ -36,7 +36,7 @@ class Gap(NamedTuple):
     size: int
 
 
-class Beat(NamedTuple):
+class PeriodicBranch(NamedTuple):
     """A branch that fires whenever `base + step * iteration` reaches a multiple of `modulus`."""
 
     base: int
@@ -60,7 +60,7 @@ class Beat(NamedTuple):
 class Shape(NamedTuple):
     """What sets a loop's iterations apart."""
 
-    beats: tuple[Beat, ...] = ()
+    periodics: tuple[PeriodicBranch, ...] = ()
     flips: tuple[int, ...] = ()  # iterations from which a test on the index changes its answer
     ragged_at: int | None = None  # the last iteration, where it may be a partial one
 
@@ -107,18 +107,18 @@ def project(spans: Sequence[Span], gaps: Sequence[Gap], shape: Shape) -> Project
     """Each stretch between two flips is costed from its own samples where it has some."""
     if not spans or not gaps:
         return Projection(0.0, 0.0, 0.0)
-    beats = sorted(set(shape.beats), key=lambda beat: beat.period)
+    periodics = sorted(set(shape.periodics), key=lambda periodic: periodic.period)
     flips = sorted(set(shape.flips))
-    samples = _samples(spans, gaps[0].start, beats, shape.ragged_at)
+    samples = _samples(spans, gaps[0].start, periodics, shape.ragged_at)
     stretches: dict[int, list[Span]] = {}
     for span in samples:
         stretches.setdefault(bisect_right(flips, span.start), []).append(span)
     cost = under = over = 0.0
     for gap in _split(gaps, flips):
         own = stretches.get(bisect_right(flips, gap.start), [])
-        curve = _curve(_plain(own, beats) or _plain(samples, beats) or samples)
+        curve = _curve(_plain(own, periodics) or _plain(samples, periodics) or samples)
         plain = curve.cost(*gap)
-        extras = [(b.fires(*gap), extra) for b, extra in _extras(own, samples, beats, curve)]
+        extras = [(b.fires(*gap), extra) for b, extra in _extras(own, samples, periodics, curve)]
         gap_cost = max(plain + sum(count * extra.cost for count, extra in extras), 0.0)
         error = sum(count * extra.error for count, extra in extras)
         cost += gap_cost
@@ -128,16 +128,16 @@ def project(spans: Sequence[Span], gaps: Sequence[Gap], shape: Shape) -> Project
 
 
 def _samples(
-    spans: Sequence[Span], first_jump: int, beats: list[Beat], ragged_at: int | None
+    spans: Sequence[Span], first_jump: int, periodics: list[PeriodicBranch], ragged_at: int | None
 ) -> list[Span]:
     """Leave out the warm-up and a partial last iteration, as far as others remain."""
     whole = [s for s in spans if s.start != ragged_at] or list(spans)
     later = [s for s in whole if s.start > 0] or whole
     warm = [s for s in later if s.stop > first_jump * WARM_UP_SHARE]
-    kept = warm if _plain(warm, beats) else later
-    for beat in beats:  # A branch seen only in the warm-up is still better than none.
-        if not any(beat.fires(s.start, s.size) for s in kept):
-            kept = [*[s for s in spans if beat.fires(s.start, s.size)][-1:], *kept]
+    kept = warm if _plain(warm, periodics) else later
+    for periodic in periodics:  # A branch seen only in the warm-up is still better than none.
+        if not any(periodic.fires(s.start, s.size) for s in kept):
+            kept = [*[s for s in spans if periodic.fires(s.start, s.size)][-1:], *kept]
     return sorted(kept)
 
 
@@ -149,20 +149,22 @@ def _split(gaps: Sequence[Gap], flips: list[int]) -> list[Gap]:
     return pieces
 
 
-def _plain(spans: Sequence[Span], beats: Sequence[Beat]) -> list[Span]:
-    return [s for s in spans if not any(beat.fires(s.start, s.size) for beat in beats)]
+def _plain(spans: Sequence[Span], periodics: Sequence[PeriodicBranch]) -> list[Span]:
+    return [s for s in spans if not any(periodic.fires(s.start, s.size) for periodic in periodics)]
 
 
 def _extras(
-    own: list[Span], samples: list[Span], beats: list[Beat], curve: _Curve
-) -> list[tuple[Beat, _Extra]]:
+    own: list[Span], samples: list[Span], periodics: list[PeriodicBranch], curve: _Curve
+) -> list[tuple[PeriodicBranch, _Extra]]:
     """What one firing of each branch adds. Frequent ones come first, as they overlap the rare."""
-    known: list[tuple[Beat, _Extra]] = []
-    for rank, beat in enumerate(beats):
+    known: list[tuple[PeriodicBranch, _Extra]] = []
+    for rank, periodic in enumerate(periodics):
         for pool in (own, samples):
-            fired = [s for s in _plain(pool, beats[rank + 1 :]) if beat.fires(s.start, s.size)]
+            fired = [
+                s for s in _plain(pool, periodics[rank + 1 :]) if periodic.fires(s.start, s.size)
+            ]
             if fired:
-                counts = [beat.fires(s.start, s.size) for s in fired]
+                counts = [periodic.fires(s.start, s.size) for s in fired]
                 left = [
                     s.cost
                     - curve.cost(s.start, s.size)
@@ -172,7 +174,7 @@ def _extras(
                 each = sum(left) / sum(counts)
                 error = _standard_error([cost / count for cost, count in zip(left, counts)])
                 known.append(
-                    (beat, _Extra(each, error if len(fired) > 1 else abs(each) * LONE_ERROR))
+                    (periodic, _Extra(each, error if len(fired) > 1 else abs(each) * LONE_ERROR))
                 )
                 break
     return known

@@ -11,7 +11,7 @@ from typing import Any
 
 from . import devices, files, opened, padding, stacks
 from .hooks import Hooks
-from .libraries import ADAPTERS, GUIDES
+from .libraries import LOOP_ADAPTERS, MODULE_ADAPTERS
 from .rewrite import compile_source
 from .runtime import CHANNEL_VARIABLE, Runtime, private_ram_bytes
 
@@ -91,7 +91,7 @@ def _rewrite_imports(runtime: Runtime) -> None:
     def get_code(loader: SourceFileLoader, name: str) -> CodeType | None:
         file = str(loader.path)
         installed = stacks.is_installed(file) and not file.endswith(runtime.opened)
-        if (name in ADAPTERS or name in GUIDES) and not file.endswith(runtime.opened):
+        if (name in MODULE_ADAPTERS or name in LOOP_ADAPTERS) and not file.endswith(runtime.opened):
             with runtime.overhead:
                 from .libraries.rewrite import compile_library
 

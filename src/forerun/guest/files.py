@@ -12,7 +12,7 @@ import stat
 from typing import Any
 
 from .runtime import Runtime, append_line
-from .sites import Site
+from .sites import LoopSite
 
 SHORT_FILES = "short-files"
 SMALL_BYTES = 2**20  # reading this much more takes no time worth a second probe
@@ -62,7 +62,7 @@ class Output:
             elif not size_bytes:  # It may be a checkpoint that is about to be written whole.
                 del self.first[path]
 
-    def fall_short(self, bound: int, site: Site, runtime: Runtime) -> None:
+    def fall_short(self, bound: int, site: LoopSite, runtime: Runtime) -> None:
         growing = [path for path, rate in self.rates.items() if rate * bound > SMALL_BYTES]
         made = list(_written)[self.known :]
         small = [path for path, rate in self.rates.items() if rate >= 1 and _written[path]]

@@ -109,7 +109,7 @@ def _new_keys(container: Any) -> Iterator[Any] | None:
     return (key for key in fresh if key not in container)
 
 
-class Padded:
+class Padding:
     """One filling: the memory that it stands for, and whether that would be free again."""
 
     def __init__(
@@ -141,8 +141,8 @@ class Padded:
 
 
 def pad(
-    container: Any, count: int, added: int, earlier: list[Padded], last: Padded | None = None
-) -> Padded | None:
+    container: Any, count: int, added: int, earlier: list[Padding], last: Padding | None = None
+) -> Padding | None:
     """Filler looks shared, so only real items are sized. `last` is this loop's latest filling."""
     known = next((p for p in earlier if p.identity == id(container) and not p.freed_at_s), None)
     each_bytes = known.each_bytes if known else item_bytes(container, added)
@@ -156,7 +156,7 @@ def pad(
     grown = filled(container, count, min(added, MOST_PARTS))
     if grown is None:
         return None
-    filling = Padded(grown, items[0] if items else None, each_bytes, count, before)
+    filling = Padding(grown, items[0] if items else None, each_bytes, count, before)
     if len(grown) == before + count:
         filling.asked_bytes += int(owed_bytes)
         filling.held_bytes += int(owed_bytes)

@@ -14,8 +14,8 @@ from time import monotonic
 from typing import Any
 
 from . import growth, padding
-from .finding import find_source, in_pieces, length_of
-from .loop import Costs, Loop
+from .iterator_kinds import find_source, in_pieces, length_of
+from .loop import HandoutCosts, Loop
 from .native import read_locals
 from .rewrite import compile_source
 from .runtime import Runtime
@@ -27,7 +27,7 @@ _MANY = sys.maxsize
 class Hooks:
     def __init__(self, runtime: Runtime) -> None:
         self.runtime = runtime
-        self.costs = Costs(_item_overhead_s(), _piece_overhead_s())
+        self.costs = HandoutCosts(_item_overhead_s(), _piece_overhead_s())
 
     def install(self) -> None:
         runtime = self.runtime
@@ -35,9 +35,9 @@ class Hooks:
             "quiet": runtime.quiet,
             "seen": runtime.seen,
             "fired": runtime.fired,
-            "alarms": _Alarms(runtime),
+            "thresholds": _Thresholds(runtime),
             "runtime": runtime,
-            "guided": self.guided,
+            "adapted": self.adapted,
             "adapt": self.adapt,
             "miss": runtime.misses,
             "forever": repeat(()),
@@ -70,12 +70,12 @@ class Hooks:
         runtime.overhead.total_s += 3 * min(monotonic() - started_s, 1e-5)
         return chain.from_iterable(_chunks(loop, iterator, self.costs))
 
-    def guided(self, guide: str, items: Any) -> Any:
-        from .libraries.rewrite import guided_loop
+    def adapted(self, adapter: str, items: Any) -> Any:
+        from .libraries.rewrite import adapted_loop
 
         iterator = iter(items)
         length = None if iterator is items else length_of(items)
-        loop = guided_loop(self.runtime, guide, sys._getframe(1), iterator, length)
+        loop = adapted_loop(self.runtime, adapter, sys._getframe(1), iterator, length)
         return chain.from_iterable(_chunks(loop, iterator, self.costs)) if loop else iterator
 
     def adapt(self, module: dict[str, Any]) -> None:
@@ -117,14 +117,14 @@ class Hooks:
         return answer
 
 
-class _Alarms(dict[str, Any]):
+class _Thresholds(dict[str, Any]):
     def __init__(self, runtime: Runtime) -> None:
         self.runtime = runtime
 
     def __missing__(self, key: str) -> Any:
-        if key not in self.runtime.alarms:
+        if key not in self.runtime.thresholds:
             _learn(self.runtime, key)
-        return self.setdefault(key, self.runtime.alarms[key])
+        return self.setdefault(key, self.runtime.thresholds[key])
 
 
 def _learn(runtime: Runtime, key: str) -> bool:
@@ -137,7 +137,7 @@ def _learn(runtime: Runtime, key: str) -> bool:
     return key in runtime.sites
 
 
-def _chunks(loop: Loop, iterator: Any, costs: Costs) -> Iterator[Iterator[Any]]:
+def _chunks(loop: Loop, iterator: Any, costs: HandoutCosts) -> Iterator[Iterator[Any]]:
     """Within a stride the items pass through C alone, so a tight loop keeps its speed."""
     tickets = repeat(True, _MANY)
     counted = compress(iterator, tickets)

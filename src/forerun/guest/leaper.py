@@ -6,10 +6,10 @@ import math
 from time import monotonic
 from typing import TYPE_CHECKING
 
-from . import alarms, allowance, devices, files, padding, ranks, workers
+from . import devices, files, loop_budget, padding, ranks, threshold_branches, workers
 from .costs import Gap, Shape, Span, project
 from .native import read_locals
-from .pacing import STRIDES, Outlook, Pacer
+from .pacing import STRIDES, Pacer, PacerInput
 from .runtime import private_ram_bytes
 from .schedule import Ending, Schedule
 from .scope import places
@@ -34,9 +34,12 @@ class Leaper:
             self.child_started_s = loop.started_s
             if parent:
                 parent.child_started_s = loop.started_s
-            self.cap_s: float = allowance.cap_s(parent, runtime)
+            self.cap_s: float = loop_budget.cap_s(parent, runtime)
             self.schedule, self.state = Schedule(self.site, runtime), State(loop)
-            self.pacer, self.alarms = Pacer(), alarms.Watch(runtime, loop.fired)
+            self.pacer, self.thresholds = (
+                Pacer(),
+                threshold_branches.ThresholdWatch(runtime, loop.fired),
+            )
             self.spans: list[Span] = []  # the job's seconds, with inner leaps added
             self.misses_s: list[float] = []  # the part of each span spent on cache misses
             self.filling = self.steered = False
@@ -59,7 +62,7 @@ class Leaper:
                 sliced=loop.key.endswith(":simpy"),
                 in_task=loop.in_task,
                 follows=bool(rank),
-                foreign=loop.source.guided or loop.source.loads,
+                foreign=loop.source.adapted or loop.source.loads,
                 refilled=loop.source.refills,
             )
 
@@ -75,7 +78,7 @@ class Leaper:
             except Exception:  # Our fault must not become the job's.
                 self.runtime.fault(self.site.file, self.site.line)
                 self.held = True
-                self.alarms.release()
+                self.thresholds.release()
                 size = self.pacer.stride(self.position, Shape(), self.cap_s / STRIDES)
             if self.leader:
                 self.leader.tell(position, self.position - position, size)
@@ -96,7 +99,7 @@ class Leaper:
             if exhausted and position > self.position:
                 self._record(position, now_s, own_s)
             self.position = position
-            self.alarms.release()
+            self.thresholds.release()
             if self.leader:
                 self.leader.close()
             try:
@@ -134,7 +137,7 @@ class Leaper:
         last = self.spans[-1]
         just_landed = bool(self.gaps) and sum(self.gaps[-1]) == last.start
         special = last.start in self.shape.flips or any(
-            b.fires(*last[:2]) for b in self.shape.beats
+            b.fires(*last[:2]) for b in self.shape.periodics
         )
         return self.id if just_landed and not special else None
 
@@ -144,11 +147,11 @@ class Leaper:
         if not self.gaps:
             self._watch_caches()
             self._watch_slowdown()
-            self.alarms.read(self.position)
+            self.thresholds.read(self.position)
         self._read_tests()
         self._find_bound()
         projected_s = self._virtual_rate_s() * (self.bound or math.inf)
-        allowance_s = allowance.allowance_s(self, min(projected_s, 1e12))
+        allowance_s = loop_budget.allowance_s(self, min(projected_s, 1e12))
         # After a stride that was cut short, the other ranks are not stopping here.
         awaited = not self.leader or self.leader.stop == self.position
         if self.follower:
@@ -157,7 +160,7 @@ class Leaper:
             self._consider_jump(self.bound, allowance_s)
         if self.bound is not None and self.position >= self.bound and self._is_cut():
             return 0
-        self.alarms.steer(self.position)
+        self.thresholds.steer(self.position)
         # Each look at a GPU empties its queue, so those are fewer.
         stride_s = max(allowance_s, self.cap_s / 4) / STRIDES * (3 if devices.in_use() else 1)
         size = self.pacer.stride(self.position, self.shape, stride_s)
@@ -218,9 +221,9 @@ class Leaper:
             self.ending = self.ending._replace(earliest=self.position)
         flips = self.schedule.flips()
         self.bound = None if bound == math.inf else int(bound)
-        beats = [*self.schedule.costly_beats, *source.beats(self.position)]
-        rare = {beat for beat in beats if beat.period * rate_s >= RARE_S}
-        rare.update(self.alarms.beats.values())
+        periodics = [*self.schedule.costly_periodics, *source.periodics(self.position)]
+        rare = {periodic for periodic in periodics if periodic.period * rate_s >= RARE_S}
+        rare.update(self.thresholds.periodics.values())
         has_phases = self.runtime.loop_count > self.id and (self.bound or 0) <= 1000
         ragged = self.bound and (self.ending.certain == bound or source.ragged or not has_phases)
         self.shape = Shape(tuple(rare), tuple(flips), int(bound) - 1 if ragged else None)
@@ -244,12 +247,12 @@ class Leaper:
         if self.drifting:
             self._outlast_drift(allowance_s)
             return
-        view = Outlook(
+        view = PacerInput(
             *(self.position, bound, self.shape, allowance_s),
             *(self._patience_s(bound), self.runtime.budget_left_s),
         )
-        if not self.alarms.settled and not pacer.should_stay(view):
-            if not self._take_over_alarms(bound):
+        if not self.thresholds.settled and not pacer.should_stay(view):
+            if not self._take_over_thresholds(bound):
                 return
             view = view._replace(shape=self.shape)
         size = wanted = pacer.destination(view) - self.position
@@ -262,18 +265,20 @@ class Leaper:
             self._jump(size)
 
     def _outlast_drift(self, allowance_s: float) -> None:
-        """A jump doesn't age a model, so its latest rounds are the best guide to the rest."""
+        """A jump doesn't age a model, so its latest rounds are the best adapter to the rest."""
         spent_s = self.pacer.spent_s
         whole_s = spent_s + self.pacer.rate_s() * ((self.bound or 0) - self.position)
         if spent_s > DRIFT_SHARE * allowance_s and whole_s > 1.3 * allowance_s:
             self.drifting, self.cap_s = False, (1.1 - DRIFT_SHARE) * allowance_s
             self._restart(len(self.spans) - 1, self.position)
 
-    def _take_over_alarms(self, bound: int) -> bool:
+    def _take_over_thresholds(self, bound: int) -> bool:
         """False when timing has to start afresh first."""
         if self.runtime.leaps > self.loop.leaps:  # The inner loops have seen to them.
             return True
-        mixed = self.alarms.take_over(self.id, self.position, bound, RARE_S / self.pacer.rate_s())
+        mixed = self.thresholds.take_over(
+            self.id, self.position, bound, RARE_S / self.pacer.rate_s()
+        )
         self._find_bound()
         if mixed:
             self._restart(len(self.spans) - 1, self.position)
@@ -287,18 +292,22 @@ class Leaper:
             self.runtime.note("pool_backlog", self.site.file, self.site.line)
             return True
         is_new = not self.site.itineraries
-        if self.filling and is_new and allowance.may_wait(self, allowance.CACHE_SHARE):
+        if self.filling and is_new and loop_budget.may_wait(self, loop_budget.CACHE_SHARE):
             return True
         unleapt = self.runtime.leaps == self.loop.leaps
-        return self._may_stop_early() and unleapt and allowance.may_wait(self, allowance.EXIT_SHARE)
+        return (
+            self._may_stop_early()
+            and unleapt
+            and loop_budget.may_wait(self, loop_budget.EXIT_SHARE)
+        )
 
     def _patience_s(self, bound: int) -> float:
         if (self.loop.source.listed and bound <= FEW_ITEMS) or workers.is_importing(
             self.loop.frame
         ):
-            return allowance.patience_s(self, allowance.PATIENCE)
+            return loop_budget.patience_s(self, loop_budget.PATIENCE)
         produces = self.state.produces or self.site.gathers or self.output.grows
-        return allowance.patience_s(self, 1.5) if produces else 0.0
+        return loop_budget.patience_s(self, 1.5) if produces else 0.0
 
     def _jump(self, size: int) -> None:
         loop, site, runtime = self.loop, self.site, self.runtime
@@ -315,10 +324,10 @@ class Leaper:
         self.schedule.expect(size)
         loop.source.skip(size)
         self.skipped += size
-        fillings = self.state.advance(loop.frame, self.position, size, self.schedule.beats)
+        fillings = self.state.advance(loop.frame, self.position, size, self.schedule.periodics)
         self._skip(size, private_ram_bytes() - ram_before_bytes)
         padding.keep(runtime, self.id, fillings)
-        loop.rouse()
+        loop.rewatch_inner_loops()
 
     def _skip(self, size: int, filler_bytes: int = 0) -> None:
         self.gaps.append(Gap(self.position, size))
@@ -359,7 +368,7 @@ class Leaper:
             self._set_clock(self.skipped_s if self.ending.on_clock else None)
             self.site.itineraries.setdefault(self.bound or 0, self.pacer.itinerary())
             padding.keep(self.runtime, self.id, self.state.settle(self.loop.frame))
-            if not self.loop.source.guided:  # A trainer writes checkpoints, not data.
+            if not self.loop.source.adapted:  # A trainer writes checkpoints, not data.
                 self.output.fall_short(self.position, self.site, self.runtime)
             if self.skipped:
                 self.loop.source.finish(self.skipped)

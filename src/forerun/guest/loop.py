@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from .leaper import Leaper
 from .runtime import Runtime
-from .sites import Site
+from .sites import LoopSite
 from .sources import Source
 
 ENGAGE_S = 0.05  # a shorter loop is part of whatever runs it
@@ -22,7 +22,7 @@ SHORT_S = 0.005
 SHORT_RUNS = 20  # after this many a site runs as written, until the loop around it moves on
 
 
-class Costs(NamedTuple):
+class HandoutCosts(NamedTuple):
     """What handing out items costs us."""
 
     item_s: float
@@ -34,7 +34,7 @@ class Loop:
         self, runtime: Runtime, key: str, frame: FrameType, find: Callable[[], Source]
     ) -> None:
         self.runtime, self.key, self.frame, self._find = runtime, key, frame, find
-        self.site: Site = runtime.sites[key]
+        self.site: LoopSite = runtime.sites[key]
         self.site.entries += 1
         self.pid, self.entry = runtime.pid, self.site.entries
         self.parent, self.in_task = runtime.innermost(), runtime.task is not None
@@ -44,9 +44,9 @@ class Loop:
         self.skipped_s = runtime.skipped_s
         self.miss_s = runtime.misses.total_s
         self.leaps = runtime.leaps
-        self.fired = {alarm: alarm.fired for alarm in runtime.alarms.values()}
+        self.fired = {threshold: threshold.fired for threshold in runtime.thresholds.values()}
         self.reread = runtime.reread
-        self.hushed: list[str] = []
+        self.quieted: list[str] = []
         self.leaper: Leaper | None = None
         self._source: Source | None = None
 
@@ -60,7 +60,7 @@ class Loop:
                 self._source = Source()
         return self._source
 
-    def strides(self, taken: Callable[[], int], costs: Costs) -> Iterator[int]:
+    def strides(self, taken: Callable[[], int], costs: HandoutCosts) -> Iterator[int]:
         """How many items to take next. `taken` counts them."""
         runtime = self.runtime
         if runtime.stopwatch:
@@ -108,18 +108,18 @@ class Loop:
             self.leaper = Leaper(self)
         return self.leaper
 
-    def rouse(self) -> None:
+    def rewatch_inner_loops(self) -> None:
         """Inner loops that were short so far may not be from here on."""
-        for key in self.hushed:
+        for key in self.quieted:
             self.runtime.quiet.discard(key)
             self.runtime.sites[key].short_runs = SHORT_RUNS - 2
-        self.hushed.clear()
+        self.quieted.clear()
 
     def _close(self, taken: int, exhausted: bool) -> None:
         runtime, site = self.runtime, self.site
         if self in runtime.stack:
             runtime.stack.remove(self)
-        self.rouse()
+        self.rewatch_inner_loops()
         took_s = monotonic() - self.started_s
         if self.leaper or took_s >= ENGAGE_S:
             self.engage().close(taken, exhausted)
@@ -128,4 +128,4 @@ class Loop:
         if site.short_runs >= SHORT_RUNS * (1 if self.parent else 50):
             runtime.quiet.add(self.key)
             if self.parent:
-                self.parent.hushed.append(self.key)
+                self.parent.quieted.append(self.key)

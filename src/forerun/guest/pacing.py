@@ -10,7 +10,7 @@ import math
 from bisect import bisect_right
 from typing import NamedTuple
 
-from .costs import Beat, Shape, Span
+from .costs import PeriodicBranch, Shape, Span
 
 PREFIX_SHARE = 0.35  # of the allowance; twice that while successive windows disagree
 WINDOWS_AGREE = 0.2
@@ -19,7 +19,7 @@ MOST_FIRINGS = 6
 STRIDES = 20  # measurements in one allowance
 
 
-class Outlook(NamedTuple):
+class PacerInput(NamedTuple):
     """What the pacer is told at each boundary between strides."""
 
     position: int
@@ -54,18 +54,18 @@ class Pacer:
         last = self.spans[-1]
         if position > last.stop:  # Nothing is known of the cost here.
             return 1
-        plain = next((s for s in reversed(self.spans) if not _fires(s, shape.beats)), last)
+        plain = next((s for s in reversed(self.spans) if not _fires(s, shape.periodics)), last)
         size = min(
             int(stride_s * plain.size / max(plain.cost, 1e-9)), 4 * max(plain.size, last.size)
         )
         stops = [*shape.flips, self.run_to, *(stop for _, stop in self.replay)]
-        for beat in shape.beats:
-            stops += [beat.next_fire(position), beat.next_fire(position) + 1]
+        for periodic in shape.periodics:
+            stops += [periodic.next_fire(position), periodic.next_fire(position) + 1]
         if shape.ragged_at is not None:
             stops += [shape.ragged_at, shape.ragged_at + 1]
         return max(1, min([size, *(stop - position for stop in stops if stop > position)]))
 
-    def destination(self, view: Outlook) -> int:
+    def destination(self, view: PacerInput) -> int:
         """The next iteration to run: `view.position`, or one further on."""
         position, bound = view.position, view.bound
         if position < self.run_to or position >= bound - 1 or self.should_stay(view):
@@ -86,7 +86,7 @@ class Pacer:
         """A jump got only this far."""
         self.run_to, self.stint_s = position + 2, 0.0
 
-    def should_stay(self, view: Outlook) -> bool:
+    def should_stay(self, view: PacerInput) -> bool:
         rate_s = self.rate_s()
         stint_s = sum(span.cost for span in self.spans[self.stint :])
         if self.replay and not any(a <= view.position < b for a, b in self.replay):
@@ -96,18 +96,18 @@ class Pacer:
         whole_s = self.spent_s + rate_s * (view.bound - view.position)
         if whole_s <= max(view.patience_s, 1.3 * view.allowance_s):
             return True
-        share = PREFIX_SHARE * (1 if self._windows_agree(view.shape.beats) else 2)
+        share = PREFIX_SHARE * (1 if self._windows_agree(view.shape.periodics) else 2)
         return stint_s + rate_s / 2 < share * view.allowance_s
 
-    def _windows_agree(self, beats: tuple[Beat, ...]) -> bool:
-        spans = [s for s in self.spans[1:] if not _fires(s, beats)]
+    def _windows_agree(self, periodics: tuple[PeriodicBranch, ...]) -> bool:
+        spans = [s for s in self.spans[1:] if not _fires(s, periodics)]
         third = len(spans) // 3
         if third < 2:
             return True
         early, late = (_rate(w) for w in (spans[-2 * third : -third], spans[-third:]))
         return math.isclose(early, late, rel_tol=WINDOWS_AGREE)
 
-    def _lay_stations(self, view: Outlook) -> None:
+    def _lay_stations(self, view: PacerInput) -> None:
         position, bound, rate_s = view.position, view.bound, self.rate_s()
         left_s = max(view.allowance_s - self.spent_s, 0.4 * view.allowance_s)
         count = max(1, min(round(left_s / rate_s), STATIONS))
@@ -119,41 +119,41 @@ class Pacer:
         last = max(bound - max(int(self.station_s / rate_s), 1) - partial, position + 1)
         self.stations = [position + (last - position) * n // count for n in range(1, count + 1)]
 
-    def _unsampled(self, view: Outlook) -> list[int]:
+    def _unsampled(self, view: PacerInput) -> list[int]:
         """The next iteration of each kind that this regime has too few samples of."""
         flips = view.shape.flips
-        beats = sorted(view.shape.beats, key=lambda beat: beat.period)
+        periodics = sorted(view.shape.periodics, key=lambda periodic: periodic.period)
         regime = bisect_right(flips, view.position)
         spans = [s for s in self.spans[1:] if bisect_right(flips, s.start) == regime]
         wanted = []
-        if all(_fires(span, beats) for span in spans):
+        if all(_fires(span, periodics) for span in spans):
             near = range(view.position, view.position + 8)
-            wanted += [p for p in near if not _fires(Span(p, 1, 0), beats)][:1]
-        for rank, beat in enumerate(beats):
-            rarer = beats[rank + 1 :]
-            fired = [s for s in spans if _fires(s, [beat]) and not _fires(s, rarer)]
+            wanted += [p for p in near if not _fires(Span(p, 1, 0), periodics)][:1]
+        for rank, periodic in enumerate(periodics):
+            rarer = periodics[rank + 1 :]
+            fired = [s for s in spans if _fires(s, [periodic]) and not _fires(s, rarer)]
             spent_s = sum(span.cost for span in fired)
             if fired and (
                 len(fired) >= MOST_FIRINGS
                 or spent_s * (1 + 1 / len(fired)) > 0.3 * view.allowance_s
             ):
                 continue
-            fire = beat.next_fire(view.position)
+            fire = periodic.next_fire(view.position)
             for _ in range(8):
                 if not _fires(Span(fire, 1, 0), rarer):
                     wanted.append(fire)
                     break
-                fire = beat.next_fire(fire + 1)
+                fire = periodic.next_fire(fire + 1)
         return wanted
 
-    def _cheap_period(self, view: Outlook) -> int:
+    def _cheap_period(self, view: PacerInput) -> int:
         """Jumps keep the phase of a branch that may pay for the iterations before it.
 
         A wait for a queue, or a flush of a buffer, costs less after half a period.
         """
-        plain = [s for s in self.spans[1:] if not _fires(s, view.shape.beats)]
+        plain = [s for s in self.spans[1:] if not _fires(s, view.shape.periodics)]
         most = 0.1 * view.allowance_s / max(_rate(plain), 1e-9) if plain else 0
-        periods = [b.modulus for b in view.shape.beats if b.step == 1 and b.modulus <= most]
+        periods = [b.modulus for b in view.shape.periodics if b.step == 1 and b.modulus <= most]
         return max(periods, default=1)
 
     def itinerary(self) -> list[tuple[int, int]]:
@@ -164,8 +164,8 @@ class Pacer:
         return runs
 
 
-def _fires(span: Span, beats: tuple[Beat, ...] | list[Beat]) -> bool:
-    return any(beat.fires(span.start, span.size) for beat in beats)
+def _fires(span: Span, periodics: tuple[PeriodicBranch, ...] | list[PeriodicBranch]) -> bool:
+    return any(periodic.fires(span.start, span.size) for periodic in periodics)
 
 
 def _rate(spans: list[Span]) -> float:

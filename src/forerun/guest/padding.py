@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections import Counter
 
-from .growth import Padded
+from .growth import Padding
 from .runtime import Runtime
 
 
-def keep(runtime: Runtime, loop: int, fillings: list[Padded]) -> None:
+def keep(runtime: Runtime, loop: int, fillings: list[Padding]) -> None:
     for filling in fillings:
         if filling.asked_bytes:
             filling.name = f"{loop}.{runtime.leaps}.{filling.identity}"

@@ -18,11 +18,11 @@ import re
 from types import CodeType
 from typing import Any
 
-from . import alarms
+from . import threshold_branches
 from .branches import count_firings
-from .memos import time_misses
+from .cache_misses import time_misses
 from .runtime import Runtime
-from .sites import Site, read_test, shifted, simple_tests
+from .sites import LoopSite, read_test, shifted, simple_tests
 from .syntax import SUSPENDS, called, is_costly, matters, names_in, reads_clock, walk
 from .writes import Writes
 
@@ -67,7 +67,7 @@ class _Rewriter(ast.NodeTransformer):
     def __init__(self, file: str, runtime: Runtime) -> None:
         self.file, self.runtime = file, runtime
         self.in_function = self.in_loop = False
-        self.alarms: dict[ast.expr, str] = {}
+        self.thresholds: dict[ast.expr, str] = {}
 
     def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
         self.runtime.program.read(node)
@@ -133,21 +133,27 @@ class _Rewriter(ast.NodeTransformer):
         """A schedule may sit in a function that the loop calls, so that one leaves a note."""
         notes = []
         parts = list(simple_tests(node.test))
-        keys = {test: alarms.find(self.runtime, self.file, node, test) for test in parts}
+        keys = {
+            test: threshold_branches.find(self.runtime, self.file, node, test) for test in parts
+        }
         if self.in_function and not self.in_loop:
             notes = [
                 note
                 for test in parts
                 if not keys[test] and matters(test, _work(node)) and (note := self._note(test))
             ]
-        self.alarms.update({test: key for test, key in keys.items() if key})
+        self.thresholds.update({test: key for test, key in keys.items() if key})
         self.generic_visit(node)
         time_misses(node)
         return [*(ast.copy_location(note, node) for note in notes), node]
 
     def visit_Compare(self, node: ast.Compare) -> ast.AST:
         self.generic_visit(node)
-        return alarms.checked(self.alarms[node], node) if node in self.alarms else node
+        return (
+            threshold_branches.checked(self.thresholds[node], node)
+            if node in self.thresholds
+            else node
+        )
 
     def _note(self, node: ast.expr) -> ast.stmt | None:
         test = read_test(self.file, node, Writes())
@@ -167,7 +173,7 @@ class _Rewriter(ast.NodeTransformer):
     def _enter(self, node: ast.For | ast.While) -> ast.expr | None:
         """Register the loop and rewrite what is inside. A generator's loop is its consumer's."""
         suspends = any(isinstance(n, SUSPENDS) for n in walk([node]))
-        site = Site(self.file, node.lineno, None if suspends else node)
+        site = LoopSite(self.file, node.lineno, None if suspends else node)
         key = None if suspends else self._register(node, site)
         outer, self.in_loop = self.in_loop, True
         self.generic_visit(node)
@@ -180,14 +186,14 @@ class _Rewriter(ast.NodeTransformer):
         if any(g.is_async for g in node.generators) or not is_costly([node]):
             return self.generic_visit(node)
         plain = copy.deepcopy(node)
-        site = Site(self.file, node.lineno)
+        site = LoopSite(self.file, node.lineno)
         site.gathers = fill is not None
         key = self._register(node, site)
         self.generic_visit(node)
         node.generators[0].iter = hook("loop", key, node.generators[0].iter)
         return _unless_quiet(key, plain, hook(fill, key, node) if fill else node)
 
-    def _register(self, node: ast.expr | ast.stmt, site: Site) -> ast.expr:
+    def _register(self, node: ast.expr | ast.stmt, site: LoopSite) -> ast.expr:
         key = f"{self.file}:{node.lineno}:{node.col_offset}"
         site.held = self.runtime.is_held(self.file, node.lineno)
         self.runtime.sites[key] = site

@@ -11,17 +11,17 @@ from time import monotonic
 from types import FrameType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from .memos import Misses
+from .cache_misses import Misses
 from .writes import Program
 
 if TYPE_CHECKING:
-    from .alarms import Alarm
-    from .growth import Padded
+    from .growth import Padding
     from .leaper import Leaper
     from .loop import Loop
     from .pools.deferred import Deferred
-    from .sites import Site, Test
+    from .sites import LoopSite, Test
     from .stopwatch import Stopwatch
+    from .threshold_branches import ThresholdBranch
 
 CHANNEL_VARIABLE = "FORERUN_GUEST_CHANNEL"
 PARENT_VARIABLE = "FORERUN_GUEST_PARENT"
@@ -54,7 +54,7 @@ class Overhead:
         return self.total_s + (monotonic() - self._started_s if self._depth else 0.0)
 
 
-class Task(NamedTuple):
+class RunningTask(NamedTuple):
     """One of a pool's tasks that is running here. Whoever sent it accounts for its loops."""
 
     cap_s: float
@@ -77,14 +77,14 @@ class Runtime:
             from . import stopwatch
 
             self.stopwatch = stopwatch.Stopwatch(channel, settings["timed"])
-        self.guided_files: set[str] = set()
+        self.adapted_files: set[str] = set()
         self.program = Program()
-        self.sites: dict[str, Site] = {}
+        self.sites: dict[str, LoopSite] = {}
         self.tests: dict[str, Test] = {}
         self.seen: dict[str, tuple[Any, Any]] = {}  # the sides of tests made in other frames
         self.fired: defaultdict[str, int] = defaultdict(int)  # by `branches.Branch.key`
-        self.alarms: dict[str, Alarm] = {}
-        self.buffers: set[str] = set()  # names that an alarm's branch empties
+        self.thresholds: dict[str, ThresholdBranch] = {}
+        self.buffers: set[str] = set()  # names that a threshold's branch empties
         self.reread: tuple[str, int] | None = (
             None  # the loop behind a small file that was read back
         )
@@ -102,8 +102,8 @@ class Runtime:
         self.started_s = monotonic()
         self.overhead = Overhead()
         self.stack: list[Loop] = []
-        self.padded: list[Padded] = []
-        self.task: Task | None = None
+        self.padded: list[Padding] = []
+        self.task: RunningTask | None = None
         self.deferred: Deferred | None = None
         self.loop_count = 0
         self._said: set[tuple[str, str, int]] = set()
@@ -127,7 +127,7 @@ class Runtime:
         return (caller or frame).f_code.co_filename, (caller or frame).f_lineno
 
     def announce(
-        self, site: Site, parent: Leaper | None, from_s: float, own_s: float, **traits: bool
+        self, site: LoopSite, parent: Leaper | None, from_s: float, own_s: float, **traits: bool
     ) -> int:
         """Tell the host of a loop, and return its number."""
         self.loop_count += 1

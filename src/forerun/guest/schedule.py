@@ -11,11 +11,11 @@ from numbers import Integral, Real
 from typing import Any, NamedTuple
 
 from .branches import ENOUGH_FIRINGS
-from .costs import Beat
+from .costs import PeriodicBranch
 from .runtime import Runtime
-from .sites import Exit, Site, Test
+from .sites import Exit, LoopSite, Test
 from .syntax import CLOCK
-from .tracks import Track
+from .trends import Trend
 
 SURE_CHANGE = 30  # a counter under a condition has to move this far before its pace is trusted
 MOST_MILESTONES = 12  # each one is visited
@@ -39,12 +39,12 @@ class Ending(NamedTuple):
     by_equality: bool = False  # passing it would miss it
 
 
-class _Gauge:
+class _TestTracker:
     """One test, as the difference of its two sides or the number whose remainder it takes."""
 
     def __init__(self, test: Test, nature: str) -> None:
         self.test, self.nature = test, nature
-        self.track = Track()
+        self.trend = Trend()
         self.modulus = 0
         self.answers: set[bool] = set()
         self.milestones: list[int] | None = None  # as in `if epoch in [30, 60]`
@@ -55,7 +55,7 @@ class _Gauge:
         if self.test.kind == "%":
             if isinstance(left, Integral) and isinstance(right, Integral) and int(right) > 1:
                 self.modulus = int(right)
-                self.track.add(position, int(left))
+                self.trend.add(position, int(left))
         elif self.test.kind == "flag":
             self.answers.add(bool(left))
             if right is not None and self.nature in ("index", "counter"):
@@ -64,21 +64,21 @@ class _Gauge:
             if self.nature == "geometric":
                 left, right = math.log(left), math.log(right)
             if (difference := _difference(left, right)) is not None:
-                self.track.add(position, difference)
+                self.trend.add(position, difference)
             if self.nature == "fixed":
                 self.answers.add(bool(_HOLDS[self.test.kind](left, right)))
 
     def _read_milestones(self, position: int, number: Any, members: Any) -> None:
         self.milestones = None
         if isinstance(number, Integral) and len(members) <= MOST_MILESTONES:
-            self.track.add(position, int(number))
+            self.trend.add(position, int(number))
             self.milestones = [int(member) for member in members]
 
     def milestone_iterations(self) -> list[int] | None:
-        pace = None if self.milestones is None else self.track.exact_slope()
+        pace = None if self.milestones is None else self.trend.exact_slope()
         if not pace:
             return None
-        position, value = self.track.readings[-1]
+        position, value = self.trend.readings[-1]
         return [
             math.ceil(self.iteration(position) + (milestone - value) / pace - 1e-6)
             for milestone in self.milestones or ()
@@ -88,13 +88,13 @@ class _Gauge:
         """The iteration whose test saw what we read at `position`."""
         return position if self.test.late and not self.test.nested else position - 1
 
-    def beat(self, others: list[Beat]) -> Beat | None:
-        if not self.track.readings:
+    def periodic(self, others: list[PeriodicBranch]) -> PeriodicBranch | None:
+        if not self.trend.readings:
             return None
-        position, value = self.track.readings[-1]
-        slope = self.track.exact_slope()
+        position, value = self.trend.readings[-1]
+        slope = self.trend.exact_slope()
         if slope is None or slope != int(slope):
-            return self._geared_beat(others)
+            return self._driven_periodic(others)
         step, modulus = int(slope), self.modulus
         base = int(value) - step * int(self.iteration(position))
         if step < 0:
@@ -103,129 +103,131 @@ class _Gauge:
             self.test.nested
         ):  # It passes every value, so only the odd firing sets an iteration apart.
             late = int(self.test.late)
-            return Beat(base - late, step % modulus, modulus) if step % modulus else None
+            return PeriodicBranch(base - late, step % modulus, modulus) if step % modulus else None
         shared = math.gcd(step, modulus)
         if base % shared or shared == modulus:
             return None
         period = modulus // shared
-        return Beat(base // shared * pow(step // shared, -1, period), 1, period)
+        return PeriodicBranch(base // shared * pow(step // shared, -1, period), 1, period)
 
-    def _geared_beat(self, others: list[Beat]) -> Beat | None:
+    def _driven_periodic(self, others: list[PeriodicBranch]) -> PeriodicBranch | None:
         """For a counter that another branch moves, as with gradient accumulation."""
-        driver = self.track.driver(others)
+        driver = self.trend.driver(others)
         if driver is None or driver[1] != 1 or driver[0].step != 1:
             return None
-        position, value = self.track.readings[-1]
+        position, value = self.trend.readings[-1]
         period = driver[0].modulus
         fire = (
             driver[0].next_fire(position)
             + (-int(value) - 1 + self.test.late) % self.modulus * period
         )
-        return Beat(-fire, 1, period * self.modulus)
+        return PeriodicBranch(-fire, 1, period * self.modulus)
 
-    def pace(self, beats: list[Beat]) -> float | None:
+    def pace(self, periodics: list[PeriodicBranch]) -> float | None:
         """The change per iteration, where it can be relied on and a jump keeps it up."""
-        if self.astray or self.nature in ("fixed", "wild") or len(self.track.readings) < 2:
+        if self.astray or self.nature in ("fixed", "wild") or len(self.trend.readings) < 2:
             return None
         if self.nature in ("index", "geometric"):
-            return self.track.exact_slope() or None
+            return self.trend.exact_slope() or None
         if self.nature == "clock":  # A slow start must not hide that time passes.
-            (start, first), (stop, last) = self.track.readings[-2:]
-            return self.track.slope() or (last - first) / (stop - start) or None
-        if self.track.exact_slope() is None and (driver := self.track.driver(beats)):
+            (start, first), (stop, last) = self.trend.readings[-2:]
+            return self.trend.slope() or (last - first) / (stop - start) or None
+        if self.trend.exact_slope() is None and (driver := self.trend.driver(periodics)):
             return driver[1] / driver[0].period
-        if self.nature == "unsure" and abs(self.track.total_change) < SURE_CHANGE:
+        if self.nature == "unsure" and abs(self.trend.total_change) < SURE_CHANGE:
             return None
-        return self.track.slope() or None
+        return self.trend.slope() or None
 
     def flip(self, pace: float) -> int:
         """The first iteration on the far side of the comparison."""
-        position, value = self.track.readings[-1]
+        position, value = self.trend.readings[-1]
         root = self.iteration(position) - value / pace
         strict = self.test.kind in ((">", "<=") if pace > 0 else ("<", ">="))
         return math.floor(root + 1e-6) + 1 if strict else math.ceil(root - 1e-6)
 
 
 class Schedule:
-    """The gauges of one run of a loop."""
+    """The trackers of one run of a loop."""
 
-    def __init__(self, site: Site, runtime: Runtime) -> None:
+    def __init__(self, site: LoopSite, runtime: Runtime) -> None:
         self.site, self.runtime = site, runtime
-        self.gauges = {
-            key: _Gauge(test, "wild" if key in runtime.alarms else self._nature(test))
+        self.trackers = {
+            key: _TestTracker(test, "wild" if key in runtime.thresholds else self._nature(test))
             for key, test in site.tests.items()
             if test.code
         }
-        self.beats: list[Beat] = []
-        self.costly_beats: list[Beat] = []
-        self.expected: dict[_Gauge, tuple[float, float]] = {}
+        self.periodics: list[PeriodicBranch] = []
+        self.costly_periodics: list[PeriodicBranch] = []
+        self.expected: dict[_TestTracker, tuple[float, float]] = {}
 
     def read(self, position: int, scope: dict[str, Any], module: dict[str, Any]) -> None:
         for key, sides in list(self.runtime.seen.items()):
             if key not in self.site.tests:
-                if key not in self.gauges:  # The callee has run by now, so it can't be late.
-                    self.gauges[key] = _Gauge(self.runtime.tests[key]._replace(late=False), "index")
+                if key not in self.trackers:  # The callee has run by now, so it can't be late.
+                    self.trackers[key] = _TestTracker(
+                        self.runtime.tests[key]._replace(late=False), "index"
+                    )
                 with suppress(Exception):
-                    self.gauges[key].read(position, sides)
+                    self.trackers[key].read(position, sides)
         for key, test in self.site.tests.items():
-            if test.code and (self.gauges[key].nature != "wild" or test.kind == "%"):
+            if test.code and (self.trackers[key].nature != "wild" or test.kind == "%"):
                 with suppress(Exception):  # The job guards this test, or hasn't set what it reads.
-                    self._read_own(self.gauges[key], position, eval(test.code, module, scope))
-        self.beats, self.costly_beats = [], []
-        for gauge in self.gauges.values():
-            if gauge.test.kind == "%" and (beat := gauge.beat(self.beats)):
-                self.beats.append(beat)
-                self.costly_beats += [beat] * gauge.test.costly
+                    self._read_own(self.trackers[key], position, eval(test.code, module, scope))
+        self.periodics, self.costly_periodics = [], []
+        for tracker in self.trackers.values():
+            if tracker.test.kind == "%" and (periodic := tracker.periodic(self.periodics)):
+                self.periodics.append(periodic)
+                self.costly_periodics += [periodic] * tracker.test.costly
 
-    def _read_own(self, gauge: _Gauge, position: int, sides: tuple[Any, Any]) -> None:
-        gauge.read(position, sides)
-        if gauge in self.expected:
-            before, change = self.expected.pop(gauge)
-            gauge.astray = (gauge.track.readings[-1][1] - before) / change < 0.5
-        if gauge.test.costly and all(isinstance(side, Real) for side in sides):
+    def _read_own(self, tracker: _TestTracker, position: int, sides: tuple[Any, Any]) -> None:
+        tracker.read(position, sides)
+        if tracker in self.expected:
+            before, change = self.expected.pop(tracker)
+            tracker.astray = (tracker.trend.readings[-1][1] - before) / change < 0.5
+        if tracker.test.costly and all(isinstance(side, Real) for side in sides):
             # The loops around this one may be in other frames, and can't read it themselves.
-            self.runtime.tests[gauge.test.key] = gauge.test._replace(nested=True)
-            self.runtime.seen[gauge.test.key] = sides
+            self.runtime.tests[tracker.test.key] = tracker.test._replace(nested=True)
+            self.runtime.seen[tracker.test.key] = sides
 
     def expect(self, size: int) -> None:
         """Note where a jump of `size` iterations should take the tests that end the loop."""
         for exit_ in self.site.exits:
             for test, _ in exit_.needs:
-                gauge = self.gauges.get(test.key)
-                if gauge and test.kind in _HOLDS and (pace := gauge.pace(self.beats)):
-                    self.expected[gauge] = gauge.track.readings[-1][1], pace * size
+                tracker = self.trackers.get(test.key)
+                if tracker and test.kind in _HOLDS and (pace := tracker.pace(self.periodics)):
+                    self.expected[tracker] = tracker.trend.readings[-1][1], pace * size
 
     @property
     def astray(self) -> bool:
-        return any(gauge.astray for gauge in self.gauges.values())
+        return any(tracker.astray for tracker in self.trackers.values())
 
     def flips(self) -> list[int]:
         """The iterations from which a costly branch is taken, or no longer is."""
         found = set()
-        for gauge in self.gauges.values():
-            test = gauge.test
-            if test.costly and test.kind in _HOLDS and (pace := gauge.pace(self.beats)):
-                found.add(flip := gauge.flip(pace))
+        for tracker in self.trackers.values():
+            test = tracker.test
+            if test.costly and test.kind in _HOLDS and (pace := tracker.pace(self.periodics)):
+                found.add(flip := tracker.flip(pace))
                 if test.nested or test.kind in ("==", "!="):  # That iteration is one of a kind.
                     found.add(flip + 1)
             if test.costly:
-                found.update(at + n for at in gauge.milestone_iterations() or () for n in (0, 1))
+                found.update(at + n for at in tracker.milestone_iterations() or () for n in (0, 1))
         return sorted(flip for flip in found if flip > 0)
 
     def clock_pace_s(self) -> float | None:
-        paces = [g.pace(self.beats) for g in self.gauges.values() if g.nature == "clock"]
+        paces = [g.pace(self.periodics) for g in self.trackers.values() if g.nature == "clock"]
         return next((abs(pace) for pace in paces if pace), None)
 
     def unplaced(self) -> list[str]:
         """Periodic branches on a counter whose next firing can't be told."""
         return [
             key
-            for key, gauge in self.gauges.items()
-            if gauge.test.kind == "%"
-            and gauge.test.costly
-            and gauge.nature in ("counter", "unsure")
-            if len(gauge.track.readings) > 2 and gauge.track.exact_slope() is None
-            if not gauge.test.nested and not gauge.beat(self.beats)
+            for key, tracker in self.trackers.items()
+            if tracker.test.kind == "%"
+            and tracker.test.costly
+            and tracker.nature in ("counter", "unsure")
+            if len(tracker.trend.readings) > 2 and tracker.trend.exact_slope() is None
+            if not tracker.test.nested and not tracker.periodic(self.periodics)
         ]
 
     def unseen(self, numbers: set[str]) -> list[int]:
@@ -241,19 +243,19 @@ class Schedule:
         ]
 
     def _is_switched_off(self, key: str) -> bool:
-        gauge = self.gauges.get(key)
-        return gauge is not None and gauge.nature == "fixed" and gauge.answers == {False}
+        tracker = self.trackers.get(key)
+        return tracker is not None and tracker.nature == "fixed" and tracker.answers == {False}
 
     def _is_obscure(self, key: str) -> bool:
-        gauge = self.gauges.get(key)
-        if gauge is None:
+        tracker = self.trackers.get(key)
+        if tracker is None:
             return self.site.tests[key].kind == "flag"
-        if gauge.nature not in ("index", "counter"):
+        if tracker.nature not in ("index", "counter"):
             return False
-        if gauge.test.kind == "flag":  # `if step and step % 500 == 0` asks only about the first.
-            bare = isinstance(gauge.test.operands[0], ast.Name)
-            return not bare and gauge.milestone_iterations() is None
-        return gauge.test.kind in ("==", "!=") and gauge.track.exact_slope() is None
+        if tracker.test.kind == "flag":  # `if step and step % 500 == 0` asks only about the first.
+            bare = isinstance(tracker.test.operands[0], ast.Name)
+            return not bare and tracker.milestone_iterations() is None
+        return tracker.test.kind in ("==", "!=") and tracker.trend.exact_slope() is None
 
     def ending(self, position: int) -> Ending:
         ending = Ending()
@@ -276,32 +278,32 @@ class Schedule:
         at = max((at for at, _ in times), default=position)
         certain = all(certain for _, certain in times)
         for test, wanted in exit_.needs:  # `if step % 100 == 0: if step >= limit: break`
-            gauge = self.gauges.get(test.key)
-            if gauge and test.kind == "%" and at < math.inf and not test.nested:
-                beat = gauge.beat(self.beats)
-                at = beat.next_fire(int(at)) if beat and wanted else at
+            tracker = self.trackers.get(test.key)
+            if tracker and test.kind == "%" and at < math.inf and not test.nested:
+                periodic = tracker.periodic(self.periodics)
+                at = periodic.next_fire(int(at)) if periodic and wanted else at
         return at, certain
 
     def _first(self, test: Test, wanted: bool, position: int) -> tuple[float, bool]:
         """The first iteration at which the test gives `wanted`, and whether that is certain."""
         if test.kind in ("true", "false"):
             return position if (test.kind == "true") == wanted else math.inf, True
-        gauge = self.gauges.get(test.key)
-        if gauge is None:
+        tracker = self.trackers.get(test.key)
+        if tracker is None:
             return position, False
         if test.kind == "%":
-            return position, gauge.beat(self.beats) is not None
-        if gauge.nature == "fixed" and len(gauge.answers) == 1:
-            still = not gauge.track.readings or not gauge.track.total_change
+            return position, tracker.periodic(self.periodics) is not None
+        if tracker.nature == "fixed" and len(tracker.answers) == 1:
+            still = not tracker.trend.readings or not tracker.trend.total_change
             return (
-                (position if wanted in gauge.answers else math.inf, True)
+                (position if wanted in tracker.answers else math.inf, True)
                 if still
                 else (position, False)
             )
-        pace = gauge.pace(self.beats) if test.kind in _HOLDS else None
+        pace = tracker.pace(self.periodics) if test.kind in _HOLDS else None
         if pace is None:
             return position, False
-        flip = gauge.flip(pace)
+        flip = tracker.flip(pace)
         if test.kind in ("==", "!="):
             if (test.kind == "==") != wanted:
                 return position, True

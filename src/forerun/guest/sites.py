@@ -55,7 +55,7 @@ class Exit(NamedTuple):
     before_body: bool
 
 
-class Site:
+class LoopSite:
     """One loop in the source, and what its runs so far have shown."""
 
     def __init__(self, file: str, line: int, node: ast.For | ast.While | None = None) -> None:

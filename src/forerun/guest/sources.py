@@ -10,7 +10,7 @@ from contextlib import suppress
 from operator import length_hint
 from typing import Any
 
-from .costs import Beat
+from .costs import PeriodicBranch
 from .native import set_enumerate_count
 
 FEW_ITEMS = 64
@@ -28,8 +28,8 @@ class Source:
     movable = False
     paced = False  # `left` is estimated from the loop's pace, so it counts the loop's own items
     loads = False  # it hands out batches of a data set
-    # What a library's guide may know:
-    guided = False
+    # What a library's adapter may know:
+    adapted = False
     optional = False  # the loop may stop early
     ragged = False  # its last iteration is unlike the others
     drifts = False  # its cost follows the work done so far, which a jump does not add to
@@ -54,7 +54,7 @@ class Source:
         """Until a time limit ends the loop."""
         return None
 
-    def beats(self, position: int) -> list[Beat]:
+    def periodics(self, position: int) -> list[PeriodicBranch]:
         """Periodic work that the loop's own source does not show."""
         return []
 
@@ -122,7 +122,7 @@ class Opaque(Counted):
         self.position += count
 
 
-class Results(Source):
+class PoolResults(Source):
     """What a pool's lazy map hands out. They can be counted once a batch has stood in for it."""
 
     movable = loads = True
@@ -157,7 +157,7 @@ class Loader(Source):
         self.iterator._num_yielded += count
 
 
-class Together(Source):
+class ZipSource(Source):
     """`zip`, `map` and `enumerate` take one item from each of their parts."""
 
     def __init__(self, iterator: Any, parts: list[Source]) -> None:
@@ -185,7 +185,7 @@ class Together(Source):
             set_enumerate_count(self.iterator, self.iterator.__reduce__()[1][1] + count)  # type: ignore[operator]
 
 
-class Slice(Together):
+class Slice(ZipSource):
     """`islice(items, n)` ends after n items, whatever happens to `items`."""
 
     def __init__(self, iterator: Any, inner: Source, left: int) -> None:
@@ -201,7 +201,7 @@ class Slice(Together):
 
 
 class File(Source):
-    """A file on disk, counted in bytes. Only `Geared` makes items of them."""
+    """A file on disk, counted in bytes. Only `RatioSource` makes items of them."""
 
     movable = True
 
@@ -253,7 +253,7 @@ class Offset(Source):
         self.position += count
 
 
-class Geared(Source):
+class RatioSource(Source):
     """A generator or a file, which uses up an inner source at a rate that has to be observed."""
 
     paced = True

@@ -19,7 +19,7 @@ def answer_questions(runtime: Runtime) -> None:
         frames = []
         while frame:
             file = frame.f_code.co_filename
-            if is_installed(file) and file not in runtime.files | runtime.guided_files:
+            if is_installed(file) and file not in runtime.files | runtime.adapted_files:
                 frames.append((file, frame.f_lineno))
             frame = frame.f_back
         runtime.emit("stack", frames=frames)

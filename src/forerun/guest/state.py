@@ -7,10 +7,10 @@ from types import FrameType
 from typing import TYPE_CHECKING, Any
 
 from . import growth
-from .costs import Beat
-from .growth import Padded
+from .costs import PeriodicBranch
+from .growth import Padding
 from .scope import Place, places
-from .tracks import Track
+from .trends import Trend
 
 if TYPE_CHECKING:
     from .loop import Loop
@@ -23,55 +23,57 @@ class State:
 
     def __init__(self, loop: Loop) -> None:
         self.site, self.runtime, self.roots = loop.site, loop.runtime, loop.source.roots
-        self.tracks: dict[tuple[Any, ...], Track] = {}
+        self.trends: dict[tuple[Any, ...], Trend] = {}
         self.readings = 0
         self.produces = False  # it fills a container with more than a log
         self.owed_keys: dict[tuple[Any, ...], int] = {}
         self.fell_short = False
-        self.fillings: dict[tuple[Any, ...], Padded] = {}  # each container's latest
+        self.fillings: dict[tuple[Any, ...], Padding] = {}  # each container's latest
 
     def read(self, frame: FrameType, position: int) -> None:
         self.readings += 1
         self.produces = False
         for place in places(frame, self.runtime.files, self.roots()):
             if self._is_geometric(place):
-                self.tracks.setdefault(place.path, Track()).add(position, math.log(place.value))
+                self.trends.setdefault(place.path, Trend()).add(position, math.log(place.value))
                 continue
             size = growth.size_of(place.value)
             followed = self._is_counter(place) if size is None else not self._is_made_afresh(place)
             if not followed:
                 continue
-            track = self.tracks.setdefault(place.path, Track())
-            track.add(
+            trend = self.trends.setdefault(place.path, Trend())
+            trend.add(
                 position, place.value if size is None else size + self.owed_keys.get(place.path, 0)
             )
-            if size and track.total_change > 0 and not self.produces:
+            if size and trend.total_change > 0 and not self.produces:
                 self.produces = growth.holds_data(place.value)
 
     def restart(self) -> None:
         """After a flip, what grew or counted before may not any more."""
-        for track in self.tracks.values():
-            del track.readings[:-1]
+        for trend in self.trends.values():
+            del trend.readings[:-1]
 
-    def advance(self, frame: FrameType, start: int, size: int, beats: list[Beat]) -> list[Padded]:
+    def advance(
+        self, frame: FrameType, start: int, size: int, periodics: list[PeriodicBranch]
+    ) -> list[Padding]:
         fillings = []
         for place in list(places(frame, self.runtime.files, self.roots())):
-            track = self.tracks.get(place.path)
-            if track is None or not track.total_change:
+            trend = self.trends.get(place.path)
+            if trend is None or not trend.total_change:
                 continue
-            change = track.change(start, size, beats)
-            if change and change < 0 and track.exact_slope() and growth.size_of(place.value):
+            change = trend.change(start, size, periodics)
+            if change and change < 0 and trend.exact_slope() and growth.size_of(place.value):
                 growth.drain(place.value, round(-change))
             elif growth.size_of(place.value) is not None:
-                fillings += self._grow(place, track, change, size)
+                fillings += self._grow(place, trend, change, size)
             elif self._is_geometric(place):
-                _scale(place, track.exact_slope() or 0.0, size)
+                _scale(place, trend.exact_slope() or 0.0, size)
             elif change and self._is_counter(place):
                 whole = isinstance(place.value, int)
                 place.write(place.value + (round(change) if whole else change))
         return fillings
 
-    def settle(self, frame: FrameType) -> list[Padded]:
+    def settle(self, frame: FrameType) -> list[Padding]:
         """Dicts and sets are filled last: sooner, a cache would spare later samples their work."""
         owed = [
             p for p in places(frame, self.runtime.files, self.roots()) if p.path in self.owed_keys
@@ -83,8 +85,8 @@ class State:
             for filling in self._fill(place, self.owed_keys[place.path], len(place.value))
         ]
 
-    def _grow(self, place: Place, track: Track, change: float | None, size: int) -> list[Padded]:
-        sizes = [value for _, value in track.readings]
+    def _grow(self, place: Place, trend: Trend, change: float | None, size: int) -> list[Padding]:
+        sizes = [value for _, value in trend.readings]
         keyed = isinstance(place.value, (dict, set))
         if (
             change is None
@@ -92,15 +94,15 @@ class State:
             and sizes == sorted(sizes)
             and sizes[-1] > sizes[len(sizes) // 2]
         ):
-            change = track.total_change * size / (track.readings[-1][0] - track.readings[0][0])
+            change = trend.total_change * size / (trend.readings[-1][0] - trend.readings[0][0])
         if change is None or round(change) <= 0:
             return []
         if keyed:
             self.owed_keys[place.path] = self.owed_keys.get(place.path, 0) + round(change)
             return []
-        return self._fill(place, round(change), int(track.total_change))
+        return self._fill(place, round(change), int(trend.total_change))
 
-    def _fill(self, place: Place, count: int, added: int) -> list[Padded]:
+    def _fill(self, place: Place, count: int, added: int) -> list[Padding]:
         try:
             last = self.fillings.get(place.path)
             filling = growth.pad(place.value, count, added, self.runtime.padded, last)

@@ -168,7 +168,7 @@ class _Timeline:
             return None
         if shape.flips or loop.fillings or loop.clock_s is not None:
             return None
-        if any(beat.period > count / 2 for beat in shape.beats):
+        if any(periodic.period > count / 2 for periodic in shape.periodics):
             return None
         more = self._skipped(process, loop, [Gap(count, count)]).extra
         again = self._skipped(process, loop, [Gap(1, count)]).extra

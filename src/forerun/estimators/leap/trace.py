@@ -28,7 +28,7 @@ from typing import Any, NamedTuple
 from forerun.domain.errors import ForerunError
 from forerun.domain.files import FileUse
 from forerun.estimators.probing.untrusted import trace_lines
-from forerun.guest.costs import Beat, Gap, Shape
+from forerun.guest.costs import Gap, PeriodicBranch, Shape
 from forerun.guest.loop import ENGAGE_S
 from forerun.guest.opened import OPENED_FILE
 
@@ -250,8 +250,12 @@ class _ProcessReader:
                 loop.jumps.append(
                     Jump(gap, event["at_s"], event["optional"], event["filler_bytes"])
                 )
-                beats, flips, ragged_at = event["shape"]
-                loop.shape = Shape(tuple(Beat(*beat) for beat in beats), tuple(flips), ragged_at)
+                periodics, flips, ragged_at = event["shape"]
+                loop.shape = Shape(
+                    tuple(PeriodicBranch(*periodic) for periodic in periodics),
+                    tuple(flips),
+                    ragged_at,
+                )
                 loop.clock_s, loop.iterations = event["clock_s"], sum(gap)
             case "batch":
                 loop.batch = PoolRun(*(event[name] for name in PoolRun._fields))

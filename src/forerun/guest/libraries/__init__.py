@@ -1,27 +1,27 @@
 """Libraries that keep a job's loops inside them.
 
-Only the listed loops are rewritten, and each has a `guide.Guide` that knows its end and its
-counters. A module that has no such loop gets an adapter, which wraps its functions.
+Only the listed loops are rewritten, and each has a `LoopAdapter` that knows its end and its
+counters. A module that has no such loop gets a module adapter, which wraps its functions.
 """
 
 from __future__ import annotations
 
 _LIGHTNING = {
-    "loops.fit_loop": {("run", "while"): "lightning.Epochs"},
-    "loops.training_epoch_loop": {("run", "while"): "lightning.Steps"},
-    "loops.evaluation_loop": {("run", "while"): "lightning.Batches"},
-    "loops.prediction_loop": {("run", "while"): "lightning.Batches"},
+    "loops.fit_loop": {("run", "while"): "lightning.LightningEpochs"},
+    "loops.training_epoch_loop": {("run", "while"): "lightning.LightningSteps"},
+    "loops.evaluation_loop": {("run", "while"): "lightning.LightningBatches"},
+    "loops.prediction_loop": {("run", "while"): "lightning.LightningBatches"},
     "callbacks.timer": {},  # for its clock alone
 }
 _KERAS = {
-    ("fit", "epoch"): "keras.Epochs",
-    ("fit", "epoch_iterator"): "keras.Steps",
-    ("evaluate", "epoch_iterator"): "keras.Steps",
+    ("fit", "epoch"): "keras.KerasEpochs",
+    ("fit", "epoch_iterator"): "keras.KerasSteps",
+    ("evaluate", "epoch_iterator"): "keras.KerasSteps",
     ("predict", "epoch_iterator"): "keras.Predictions",
 }
 
 # By module, function, and the loop's target or what it walks.
-GUIDES: dict[str, dict[tuple[str, str], str]] = {
+LOOP_ADAPTERS: dict[str, dict[tuple[str, str], str]] = {
     **{
         f"{package}.{module}": loops
         for package in ("lightning.pytorch", "pytorch_lightning")
@@ -29,14 +29,14 @@ GUIDES: dict[str, dict[tuple[str, str], str]] = {
     },
     **{f"keras.src.backend.{name}.trainer": _KERAS for name in ("torch", "jax", "tensorflow")},
     "transformers.trainer": {
-        ("_inner_training_loop", "epoch"): "huggingface.Epochs",
-        ("_inner_training_loop", "range(total_updates)"): "huggingface.Steps",
-        ("_run_epoch", "update_step"): "huggingface.Steps",
-        ("evaluation_loop", "enumerate(dataloader)"): "huggingface.Batches",
+        ("_inner_training_loop", "epoch"): "huggingface.TrainerEpochs",
+        ("_inner_training_loop", "range(total_updates)"): "huggingface.TrainerSteps",
+        ("_run_epoch", "update_step"): "huggingface.TrainerSteps",
+        ("evaluation_loop", "enumerate(dataloader)"): "huggingface.TrainerBatches",
     },
     "sklearn.neural_network._multilayer_perceptron": {
         ("_fit_stochastic", "it"): "scikit.Perceptron",
-        ("_fit_stochastic", "batch_slice"): "guide.Guide",
+        ("_fit_stochastic", "batch_slice"): "adapter.LoopAdapter",
     },
     "sklearn.ensemble._gb": {("_fit_stages", "i"): "scikit.Stages"},
     "sklearn.ensemble._hist_gradient_boosting.gradient_boosting": {
@@ -51,7 +51,7 @@ GUIDES: dict[str, dict[tuple[str, str], str]] = {
 }
 
 # Each is called with the module's variables once it has run.
-ADAPTERS = {
+MODULE_ADAPTERS = {
     "simpy.core": "libraries.simulation.adapt",
     "joblib.parallel": "pools.joblib.adapt",
     "multiprocessing.pool": "pools.processes.adapt",

@@ -7,10 +7,10 @@ from itertools import cycle, islice
 from typing import Any
 
 from . import ubjson
-from .guide import Guide
+from .adapter import LoopAdapter
 
 
-class _Rounds(Guide):
+class _Rounds(LoopAdapter):
     drifts = True
 
 

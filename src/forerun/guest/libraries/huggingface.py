@@ -6,19 +6,19 @@ from collections.abc import Mapping
 from typing import Any
 
 from .. import growth
-from ..costs import Beat
+from ..costs import PeriodicBranch
 from ..native import read_locals
-from .guide import Guide, every, pass_over, room_in
+from .adapter import LoopAdapter, every, pass_over, room_in
 
 
-class _Training(Guide):
+class _TrainerLoop(LoopAdapter):
     ragged = True  # The last step evaluates and saves, whatever the schedule.
 
     def roots(self) -> dict[str, Any]:
         callbacks = self.owner.callback_handler.callbacks
         return {f"callback{n}": each for n, each in enumerate(callbacks)}
 
-    def _schedule(self, position: int, steps_each: int) -> list[Beat]:
+    def _schedule(self, position: int, steps_each: int) -> list[PeriodicBranch]:
         arguments, state = self.owner.args, self.owner.state
         periods = [
             getattr(state, f"{work}_steps")
@@ -31,7 +31,7 @@ class _Training(Guide):
         return self.is_stopped_by(self.owner.callback_handler.callbacks, "should_training_stop")
 
 
-class Epochs(_Training):
+class TrainerEpochs(_TrainerLoop):
     def begin(self) -> None:
         self.steps_each = self.local("num_update_steps_per_epoch")
         self.optional = self._may_stop()
@@ -41,7 +41,7 @@ class Epochs(_Training):
         by_steps = -((state.global_step - state.max_steps) // self.steps_each)
         return int(min(super().left() or 0, by_steps))
 
-    def beats(self, position: int) -> list[Beat]:
+    def periodics(self, position: int) -> list[PeriodicBranch]:
         return self._schedule(position, self.steps_each)
 
     def skip(self, count: int) -> None:
@@ -49,7 +49,7 @@ class Epochs(_Training):
         self.owner.state.global_step += count * self.steps_each
 
 
-class Steps(_Training):
+class TrainerSteps(_TrainerLoop):
     def begin(self) -> None:
         self.batches = self.local("epoch_iterator")
         self.group = self.owner.args.gradient_accumulation_steps
@@ -62,7 +62,7 @@ class Steps(_Training):
     def room(self) -> float:
         return min(super().room(), room_in(self.batches) / self.group)
 
-    def beats(self, position: int) -> list[Beat]:
+    def periodics(self, position: int) -> list[PeriodicBranch]:
         return self._schedule(position, 1)
 
     def skip(self, count: int) -> None:
@@ -73,7 +73,7 @@ class Steps(_Training):
         pass_over(self.batches, count * self.group)
 
 
-class Batches(Guide):
+class TrainerBatches(LoopAdapter):
     """Evaluation and prediction. What they gather is filled in, as metrics need every row."""
 
     ragged = True

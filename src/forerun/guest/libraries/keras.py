@@ -4,18 +4,18 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..costs import Beat
-from ..finding import find_source
+from ..costs import PeriodicBranch
+from ..iterator_kinds import find_source
 from ..sources import consume
-from .guide import Guide, every, room_in
+from .adapter import LoopAdapter, every, room_in
 
 
-class Epochs(Guide):
+class KerasEpochs(LoopAdapter):
     def begin(self) -> None:
         self.callbacks = self.local("callbacks").callbacks
         self.optional = self.is_stopped_by(self.callbacks, "stop_training")
 
-    def beats(self, position: int) -> list[Beat]:
+    def periodics(self, position: int) -> list[PeriodicBranch]:
         return every([self.local("validation_freq")], self.local("epoch") + 1, position)
 
     def roots(self) -> dict[str, Any]:
@@ -24,7 +24,7 @@ class Epochs(Guide):
         return {"history": history.history, "epochs": history.epoch, **callbacks}
 
 
-class Steps(Guide):
+class KerasSteps(LoopAdapter):
     """The epoch's iterator is a generator over a range of steps, beside the data's iterator."""
 
     ragged = True
@@ -64,7 +64,7 @@ class Steps(Guide):
         """The data could not be moved."""
 
 
-class Predictions(Steps):
+class Predictions(KerasSteps):
     def miss(self, batches: int) -> None:
         """The last batch has to be the real one, or the result has too many rows."""
         consume(self.epoch._current_iterator, batches)

@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from ..costs import Beat
-from .guide import Guide, every, pass_over, room_in
+from ..costs import PeriodicBranch
+from .adapter import LoopAdapter, every, pass_over, room_in
 
 
-class _Guide(Guide):
+class _LightningLoop(LoopAdapter):
     def begin(self) -> None:
         self.trainer = self.owner.trainer
         self.steps = self.trainer.fit_loop.epoch_loop
@@ -22,7 +22,7 @@ class _Guide(Guide):
         return [getattr(each, name) for each in self.trainer.callbacks if hasattr(each, name)]
 
 
-class _Training(_Guide):
+class _LightningTraining(_LightningLoop):
     def seconds_left(self) -> float | None:
         times_s = (remaining() for remaining in self._of_callbacks("time_remaining"))
         return min((s for s in times_s if s is not None), default=None)
@@ -45,7 +45,7 @@ class _Training(_Guide):
         _add(steps.manual_optimization.optim_step_progress.total, count)
 
 
-class Epochs(_Training):
+class LightningEpochs(_LightningTraining):
     def begin(self) -> None:
         super().begin()
         self.optional = self.is_stopped_by(self.trainer.callbacks, "should_stop")
@@ -58,7 +58,7 @@ class Epochs(_Training):
             left = min(left, self._steps_left() / self._steps_each())
         return None if left == math.inf else math.ceil(left)
 
-    def beats(self, position: int) -> list[Beat]:
+    def periodics(self, position: int) -> list[PeriodicBranch]:
         trainer, rounds = self.trainer, self.trainer.check_val_every_n_epoch
         saves = self._of_callbacks("_every_n_train_steps")
         found = every(saves, self.steps.global_step, position, self._steps_each())
@@ -83,7 +83,7 @@ class Epochs(_Training):
         return math.ceil(self._steps_in(self._batches_each()) - 1e-9)
 
 
-class Steps(_Training):
+class LightningSteps(_LightningTraining):
     ragged = True
 
     def begin(self) -> None:
@@ -104,7 +104,7 @@ class Steps(_Training):
     def room(self) -> float:
         return min([super().room(), *map(room_in, _loaders(self.fetcher).iterators)])
 
-    def beats(self, position: int) -> list[Beat]:
+    def periodics(self, position: int) -> list[PeriodicBranch]:
         trainer, progress = self.trainer, self.progress
         group = trainer.accumulate_grad_batches
         found = every([group], progress.current.completed, position)
@@ -123,7 +123,7 @@ class Steps(_Training):
         _skip_batches(self.fetcher, count)
 
 
-class Batches(_Guide):
+class LightningBatches(_LightningLoop):
     """Validation, testing and prediction, which take their loaders in turn."""
 
     ragged = True

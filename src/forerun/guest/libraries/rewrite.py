@@ -10,27 +10,27 @@ from importlib import import_module
 from types import CodeType, FrameType
 from typing import Any
 
-from ..finding import find_source
+from ..iterator_kinds import find_source
 from ..loop import Loop
 from ..rewrite import as_for, hook
 from ..runtime import Runtime
-from ..sites import Site, shifted
+from ..sites import LoopSite, shifted
 from ..sources import Source
 from ..syntax import reads_clock
-from . import ADAPTERS, GUIDES
+from . import LOOP_ADAPTERS, MODULE_ADAPTERS
 
 _GUEST = __name__.rsplit(".", 2)[0]
 
 
 def compile_library(name: str, source: bytes, file: str, runtime: Runtime) -> CodeType:
-    if name in ADAPTERS:
+    if name in MODULE_ADAPTERS:
         return compile(
             source + b"\n__forerun_adapt__(globals())\n", file, "exec", dont_inherit=True
         )
-    rewriter = _Rewriter(GUIDES[name])
+    rewriter = _LibraryRewriter(LOOP_ADAPTERS[name])
     tree = ast.fix_missing_locations(rewriter.visit(ast.parse(source, file)))
-    if rewriter.found >= set(GUIDES[name].values()):
-        runtime.guided_files.add(file)
+    if rewriter.found >= set(LOOP_ADAPTERS[name].values()):
+        runtime.adapted_files.add(file)
     else:
         runtime.note("unknown_version", file)
     return compile(tree, file, "exec", dont_inherit=True)
@@ -39,13 +39,13 @@ def compile_library(name: str, source: bytes, file: str, runtime: Runtime) -> Co
 def adapt(module: dict[str, Any], runtime: Runtime) -> None:
     with runtime.overhead:
         try:
-            _named(ADAPTERS[module["__name__"]])(module, runtime)
+            _named(MODULE_ADAPTERS[module["__name__"]])(module, runtime)
         except (AttributeError, KeyError):
             runtime.note("unknown_version", module["__file__"])
 
 
-def guided_loop(
-    runtime: Runtime, guide: str, frame: FrameType, iterator: Any, length: int | None
+def adapted_loop(
+    runtime: Runtime, adapter: str, frame: FrameType, iterator: Any, length: int | None
 ) -> Loop | None:
     """None where it should run as written. The outermost goes by the user's line that led to it."""
     if get_ident() != runtime.thread or sys.is_finalizing():
@@ -58,15 +58,15 @@ def guided_loop(
     if key in runtime.quiet:
         return None
     if key not in runtime.sites:
-        runtime.sites[key] = Site(*place)
+        runtime.sites[key] = LoopSite(*place)
         runtime.sites[key].held = runtime.is_held(*place)
 
     def find() -> Source:
         try:
-            source: Source = _named("libraries." + guide)(
+            source: Source = _named("libraries." + adapter)(
                 runtime, frame, find_source(iterator, length)
             )
-            source.left(), source.beats(0), source.roots()
+            source.left(), source.periodics(0), source.roots()
         except (AttributeError, KeyError, TypeError):
             runtime.note("unknown_version", own[0])
             return Source()
@@ -81,13 +81,13 @@ def _named(path: str) -> Callable[..., Any]:
     return found
 
 
-class _Rewriter(ast.NodeTransformer):
-    def __init__(self, guides: dict[tuple[str, str], str]) -> None:
-        self.guides, self.function = guides, ""
+class _LibraryRewriter(ast.NodeTransformer):
+    def __init__(self, adapters: dict[tuple[str, str], str]) -> None:
+        self.adapters, self.function = adapters, ""
         self.found: set[str] = set()
 
     def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
-        if self.guides and all(function != node.name for function, _ in self.guides):
+        if self.adapters and all(function != node.name for function, _ in self.adapters):
             return node
         outer, self.function = self.function, node.name
         self.generic_visit(node)
@@ -96,21 +96,23 @@ class _Rewriter(ast.NodeTransformer):
 
     def visit_For(self, node: ast.For) -> ast.AST:
         self.generic_visit(node)
-        if guide := self._guide(ast.unparse(node.target)) or self._guide(ast.unparse(node.iter)):
-            node.iter = ast.copy_location(hook("guided", guide, node.iter), node.iter)
+        if adapter := self._adapter(ast.unparse(node.target)) or self._adapter(
+            ast.unparse(node.iter)
+        ):
+            node.iter = ast.copy_location(hook("adapted", adapter, node.iter), node.iter)
         return node
 
     def visit_While(self, node: ast.While) -> ast.AST:
         self.generic_visit(node)
-        guide = None if node.orelse else self._guide("while")
-        return as_for(node, hook("guided", guide, hook("forever"))) if guide else node
+        adapter = None if node.orelse else self._adapter("while")
+        return as_for(node, hook("adapted", adapter, hook("forever"))) if adapter else node
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
         self.generic_visit(node)
         return shifted(node) if reads_clock(node) else node
 
-    def _guide(self, mark: str) -> ast.expr | None:
-        if (guide := self.guides.get((self.function, mark))) is None:
+    def _adapter(self, mark: str) -> ast.expr | None:
+        if (adapter := self.adapters.get((self.function, mark))) is None:
             return None
-        self.found.add(guide)
-        return ast.Constant(guide)
+        self.found.add(adapter)
+        return ast.Constant(adapter)

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from .guide import Guide
+from .adapter import LoopAdapter
 
 
-class Perceptron(Guide):
+class Perceptron(LoopAdapter):
     def begin(self) -> None:
         self.optional = self.owner.n_iter_no_change < self.owner.max_iter
 
@@ -19,7 +19,7 @@ class Perceptron(Guide):
         self.owner.n_iter_ += count
 
 
-class Stages(Guide):
+class Stages(LoopAdapter):
     """Gradient boosting. A later `predict` walks every stage, so the skipped ones are filled."""
 
     drifts = True
@@ -34,7 +34,7 @@ class Stages(Guide):
             stages[stage] = stages[stage - max(done // 2, 1)]
 
 
-class HistogramStages(Guide):
+class HistogramStages(LoopAdapter):
     drifts = True
 
     def begin(self) -> None:

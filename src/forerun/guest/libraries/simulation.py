@@ -7,9 +7,9 @@ import sys
 from _thread import get_ident
 from typing import Any
 
-from ..loop import Costs, Loop
+from ..loop import HandoutCosts, Loop
 from ..runtime import Runtime
-from ..sites import Site
+from ..sites import LoopSite
 from ..sources import Source
 
 SLICES = 1_000_000
@@ -54,13 +54,13 @@ def adapt(module: dict[str, Any], runtime: Runtime) -> None:
         place = frame.f_code.co_filename, frame.f_lineno
         key = f"{place[0]}:{place[1]}:simpy"
         if key not in runtime.sites:
-            runtime.sites[key] = Site(*place)
+            runtime.sites[key] = LoopSite(*place)
             runtime.sites[key].held = runtime.is_held(*place)
         if key in runtime.quiet:
             return run(environment, until)
         clock = _Clock(environment, until)
         loop = Loop(runtime, key, frame, lambda: clock)
-        for size in loop.strides(lambda: clock.taken, Costs(0.0, 0.0)):
+        for size in loop.strides(lambda: clock.taken, HandoutCosts(0.0, 0.0)):
             size = min(size, clock.left())
             clock.position += size
             clock.taken += size

@@ -8,13 +8,13 @@ from statistics import fmean, pstdev
 from time import monotonic
 from typing import Any
 
-from .guide import Guide
+from .adapter import LoopAdapter
 
 MOST_FILLING_S = 1.0  # for one jump; a database takes its time over each trial
 UNLIKE = 0.5  # the spread of the trials' times over their mean
 
 
-class Trials(Guide):
+class Trials(LoopAdapter):
     def begin(self) -> None:
         self.study, self.limit = self.local("study"), self.local("n_trials")
         sampler, calls = self.study.sampler, self.runtime.program.calls

@@ -10,13 +10,13 @@ from statistics import median
 from time import monotonic
 from typing import Any, NamedTuple
 
-from .. import allowance, files, padding
+from .. import files, loop_budget, padding
 from ..costs import Span
 from ..runtime import Runtime, memory_bytes
-from ..sites import Site
+from ..sites import LoopSite
 from ..sources import FEW_ITEMS
-from .makespan import Profile, spread_order
-from .results import Repeated, Results, each_bytes
+from .makespan import TaskCosts, spread_order
+from .results import Repeated, ResultSlots, each_bytes
 from .task import Done, Timed
 
 WAVES = 8  # in one allowance
@@ -29,7 +29,7 @@ LEAST_SAMPLES = 6
 MOST_STREAMED_BYTES = 2**24
 
 
-class Work(NamedTuple):
+class PoolWork(NamedTuple):
     """`execute(function, items)` is the pool's own map."""
 
     execute: Callable[[Callable[[Any], Any], list[Any]], list[Any]]
@@ -42,11 +42,11 @@ class Work(NamedTuple):
 
 
 class Batch:
-    def __init__(self, runtime: Runtime, site: Site, work: Work, made_s: float) -> None:
+    def __init__(self, runtime: Runtime, site: LoopSite, work: PoolWork, made_s: float) -> None:
         self.runtime, self.site, self.work = runtime, site, work
         self.count = len(work.items)
         self.workers = min(work.workers, math.ceil(self.count / work.chunk))
-        self.results = Results(self.count)
+        self.results = ResultSlots(self.count)
         self.stand_ins: list[Any] = []
         self.samples: dict[int, Span] = {}  # by the first task of those that each stands for
         self.unit = work.alike if self.count >= 2 * self.workers * work.alike else 1
@@ -66,7 +66,7 @@ class Batch:
                 loop = loop.parent
             if loop:
                 loop.engage().child_started_s = self.started_s
-            self.cap_s = allowance.cap_s(loop.engage() if loop else None, runtime)
+            self.cap_s = loop_budget.cap_s(loop.engage() if loop else None, runtime)
             self.nested = bool(loop or runtime.task)
             traits = {"foreign": True, "in_task": bool(runtime.task), "pooled": True}
             self.id = runtime.announce(site, parent, self.started_s, self.own_s, **traits)
@@ -136,7 +136,7 @@ class Batch:
         projected_s = self._slot_s() * self.count / self.workers
         if self.inner_leaps:
             projected_s = self._profile().total_s / self.workers
-        return min(self.cap_s, max(allowance.LEAST_S, allowance.SHARE_OF_COST * projected_s))
+        return min(self.cap_s, max(loop_budget.LEAST_S, loop_budget.SHARE_OF_COST * projected_s))
 
     def _is_cheap(self) -> bool:
         rest_s = (self.count - self.results.count) * self._slot_s() / self.workers
@@ -149,7 +149,9 @@ class Batch:
         spent_s = self._spent_s()
         if len(self.samples) * self.unit >= self.count:
             return True
-        most_s = min(allowance.PATIENCE * self.cap_s, 0.6 * (self.runtime.budget_left_s + spent_s))
+        most_s = min(
+            loop_budget.PATIENCE * self.cap_s, 0.6 * (self.runtime.budget_left_s + spent_s)
+        )
         if spent_s + self.task_s > most_s:
             return True
         sure = len(self.samples) >= LEAST_SAMPLES and self._profile().error < SURE
@@ -239,8 +241,8 @@ class Batch:
     def _spent_s(self) -> float:
         return monotonic() - self.started_s - self.setup_s
 
-    def _profile(self) -> Profile:
-        return Profile(list(self.samples.values()), self.count)
+    def _profile(self) -> TaskCosts:
+        return TaskCosts(list(self.samples.values()), self.count)
 
     def _room_bytes(self) -> int | None:
         """Memory that grows with no more asked for is an array being filled, which has an end."""

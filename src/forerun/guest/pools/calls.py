@@ -12,8 +12,8 @@ from typing import Any
 from .. import workers
 from ..loop import ENGAGE_S
 from ..runtime import Runtime, private_ram_bytes
-from ..sites import Site
-from .batch import Batch, Work
+from ..sites import LoopSite
+from .batch import Batch, PoolWork
 
 SHORT_CALLS = 2  # after this many, calls from that line run as they are while they stay short
 LONG_S = 4 * ENGAGE_S
@@ -22,14 +22,14 @@ MOST_LISTING_S = 2.0
 MOST_LISTING_BYTES = 2**26
 
 
-def site_of(runtime: Runtime, frame: FrameType) -> Site | None:
+def site_of(runtime: Runtime, frame: FrameType) -> LoopSite | None:
     """The user's line behind a call. None where nothing may be skipped."""
     if get_ident() != runtime.thread or not runtime.may_leap:
         return None
     place = runtime.user_place(frame)
     key = f"{place}:{frame.f_code.co_filename}:{frame.f_lineno}:pool"
     if key not in runtime.sites:
-        runtime.sites[key] = Site(*place)
+        runtime.sites[key] = LoopSite(*place)
         runtime.sites[key].held = runtime.is_held(*place)
     site = runtime.sites[key]
     return None if site.held or workers.must_keep_step(runtime, frame) else site
@@ -41,11 +41,11 @@ def is_users(runtime: Runtime, frame: FrameType) -> bool:
     return frame.f_code.co_filename in runtime.files or module.startswith("tqdm.")
 
 
-def is_quiet(site: Site) -> bool:
+def is_quiet(site: LoopSite) -> bool:
     return site.short_runs >= SHORT_CALLS
 
 
-def timed(site: Site, call: Callable[[], Any]) -> Any:
+def timed(site: LoopSite, call: Callable[[], Any]) -> Any:
     started_s = monotonic()
     result = call()
     site.short_runs = site.short_runs + 1 if monotonic() - started_s < LONG_S else 0
@@ -68,7 +68,7 @@ def listed(items: Iterable[Any], eagerly: bool = False) -> tuple[Any, bool]:
     return chain(found, rest), False
 
 
-def gather(runtime: Runtime, site: Site, work: Work) -> list[Any]:
+def gather(runtime: Runtime, site: LoopSite, work: PoolWork) -> list[Any]:
     batch = Batch(runtime, site, work, monotonic())
     results: list[Any] = timed(site, batch.run)
     batch.hold()

@@ -14,9 +14,9 @@ from types import FrameType
 from typing import Any, NamedTuple
 
 from ..runtime import Runtime
-from ..sites import Site
+from ..sites import LoopSite
 from . import calls
-from .batch import Batch, Work
+from .batch import Batch, PoolWork
 
 PAUSE_S = 0.25
 PATIENT_S = 5.0  # a shorter timeout is a poll
@@ -26,7 +26,7 @@ OVERLAP = 4  # beyond this ratio, the sum of two times is near enough to the lar
 class Deferred:
     """There is one at a time, as tasks from two lines may need each other."""
 
-    def __init__(self, runtime: Runtime, site: Site, work: Work) -> None:
+    def __init__(self, runtime: Runtime, site: LoopSite, work: PoolWork) -> None:
         self.runtime, self.site, self.work = runtime, site, work
         self.lock = threading.RLock()
         self.made_s = self.added_s = monotonic()
@@ -76,7 +76,7 @@ class Held(NamedTuple):
 class Submissions(Deferred):
     """Tasks that come one by one, each with a future."""
 
-    def __init__(self, runtime: Runtime, site: Site, work: Work, pool: object) -> None:
+    def __init__(self, runtime: Runtime, site: LoopSite, work: PoolWork, pool: object) -> None:
         self.pool = pool
         self.held: list[Held] = []
         super().__init__(runtime, site, work)
@@ -105,7 +105,7 @@ class Stream(Deferred):
     """The results of a lazy map. `plain` starts the real one."""
 
     def __init__(
-        self, runtime: Runtime, site: Site, work: Work, plain: Callable[[], Iterable[Any]]
+        self, runtime: Runtime, site: LoopSite, work: PoolWork, plain: Callable[[], Iterable[Any]]
     ) -> None:
         self.plain = plain
         self.batch: Batch | None = None
@@ -154,8 +154,8 @@ class Promise(Deferred):
     def __init__(
         self,
         runtime: Runtime,
-        site: Site,
-        work: Work,
+        site: LoopSite,
+        work: PoolWork,
         plain: Callable[[], Any],
         finished: Callable[[bool, Any], Any],
     ) -> None:
@@ -179,7 +179,7 @@ class Promise(Deferred):
 
 
 def holder(
-    runtime: Runtime, frame: FrameType, pool: object, work: Callable[[], Work]
+    runtime: Runtime, frame: FrameType, pool: object, work: Callable[[], PoolWork]
 ) -> Submissions | None:
     """Where a task submitted from this frame is to be held; None if it goes straight on."""
     current, place = runtime.deferred, (frame.f_code.co_filename, frame.f_lineno)

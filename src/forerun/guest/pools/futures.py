@@ -9,7 +9,7 @@ from typing import Any
 
 from ..runtime import Runtime
 from . import calls, deferred
-from .batch import Work
+from .batch import PoolWork
 from .task import attempt, spread
 
 
@@ -28,14 +28,14 @@ def adapt_executor(module: dict[str, Any], runtime: Runtime) -> None:
     kind = module["ProcessPoolExecutor" if in_processes else "ThreadPoolExecutor"]
     plain_map, plain_submit = kind.map, kind.submit
 
-    def work_for(executor: Any, call: Callable[[Any], Any], items: Any, chunk: int) -> Work:
+    def work_for(executor: Any, call: Callable[[Any], Any], items: Any, chunk: int) -> PoolWork:
         workers, chunk = executor._max_workers, chunk if in_processes else 1
 
         def execute(function: Callable[[Any], Any], wave: list[Any]) -> list[Any]:
             size = max(min(chunk, len(wave) // (4 * workers)), 1)
             return list(plain_map(executor, function, wave, chunksize=size))
 
-        return Work(execute, call, items, workers, chunk)
+        return PoolWork(execute, call, items, workers, chunk)
 
     @functools.wraps(plain_map)
     def map_(executor: Any, fn: Any, *iterables: Any, **options: Any) -> Any:

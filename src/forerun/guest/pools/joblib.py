@@ -10,7 +10,7 @@ from typing import Any
 
 from ..runtime import Runtime
 from . import calls
-from .batch import Work
+from .batch import PoolWork
 from .deferred import Stream
 from .task import apply
 
@@ -40,7 +40,7 @@ def adapt(module: dict[str, Any], runtime: Runtime) -> None:
         def execute(function: Callable[[Any], Any], items: list[Any]) -> list[Any]:
             return list(plain(parallel, [(function, (item,), {}) for item in items]))
 
-        work = Work(execute, apply, tasks, workers, alike=_folds(tasks))
+        work = PoolWork(execute, apply, tasks, workers, alike=_folds(tasks))
         if getattr(parallel, "return_generator", False):
             return Stream(runtime, site, work, lambda: plain(parallel, tasks))
         with nullcontext() if managed else parallel:  # One set of workers for all the waves.

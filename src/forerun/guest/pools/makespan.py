@@ -22,7 +22,7 @@ def spread_order(count: int) -> Iterator[int]:
     return ((count // 2 + n * step) % count for n in range(count))
 
 
-class Profile:
+class TaskCosts:
     """The cost of every task. One that did not run costs what the nearest sample did."""
 
     def __init__(self, samples: Sequence[Span], count: int) -> None:

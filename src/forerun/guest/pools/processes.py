@@ -11,7 +11,7 @@ from typing import Any
 from ..rewrite import compile_source
 from ..runtime import Runtime
 from . import calls, deferred
-from .batch import Work
+from .batch import PoolWork
 from .task import attempt, spread
 
 
@@ -36,14 +36,14 @@ def adapt(module: dict[str, Any], runtime: Runtime) -> None:
     kind, result_kind = module["Pool"], module["ApplyResult"]
     plain_map, plain_apply = kind.map, kind.apply_async
 
-    def work_for(pool: Any, call: Callable[[Any], Any], items: Any, chunk: int) -> Work:
+    def work_for(pool: Any, call: Callable[[Any], Any], items: Any, chunk: int) -> PoolWork:
         def execute(function: Callable[[Any], Any], wave: list[Any]) -> list[Any]:
             size = max(min(chunk, len(wave) // (4 * pool._processes)), 1)
             return list(plain_map(pool, function, wave, size))
 
-        return Work(execute, call, items, pool._processes, chunk)
+        return PoolWork(execute, call, items, pool._processes, chunk)
 
-    def mapping(pool: Any, name: str, func: Any, tasks: Any, chunk: int | None) -> Work:
+    def mapping(pool: Any, name: str, func: Any, tasks: Any, chunk: int | None) -> PoolWork:
         call = functools.partial(spread, func) if name.startswith("star") else func
         return work_for(pool, call, tasks, chunk or math.ceil(len(tasks) / (4 * pool._processes)))
 

@@ -17,7 +17,7 @@ SIZED = 6
 MOST_RELABELLED = 100_000
 
 
-class Results:
+class ResultSlots:
     """A slot for each task, as the real call would have."""
 
     def __init__(self, count: int) -> None:
@@ -73,7 +73,7 @@ def each_bytes(results: list[Any]) -> float:
     return max(seen_bytes, sink.size_bytes / (len(sample) - 1))
 
 
-class Repeated(growth.Padded):
+class Repeated(growth.Padding):
     """A result that stands for many. They are held for as long as it is."""
 
     def __init__(self, item: Any, size_bytes: int) -> None:

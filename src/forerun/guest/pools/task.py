@@ -10,7 +10,7 @@ from time import monotonic
 from typing import Any, NamedTuple
 
 from .. import files
-from ..runtime import Runtime, Task
+from ..runtime import RunningTask, Runtime
 
 
 class Done(NamedTuple):
@@ -37,7 +37,7 @@ class Timed:
             value = self.call(item)
             return Done(value, worker, from_s, monotonic(), monotonic() - from_s)
         runtime.note("runs_tasks")
-        outer, runtime.task = runtime.task, Task(self.cap_s, len(runtime.stack), from_s)
+        outer, runtime.task = runtime.task, RunningTask(self.cap_s, len(runtime.stack), from_s)
         began_s, known = runtime.now_s(), files.count_written()
         leaps, optional_leaps = runtime.leaps, runtime.optional_leaps
         try:

@@ -20,15 +20,15 @@ from .sources import (
     SEEKABLE,
     Counted,
     File,
-    Geared,
     InMemory,
     Loader,
     Offset,
     Opaque,
-    Results,
+    PoolResults,
+    RatioSource,
     Slice,
     Source,
-    Together,
+    ZipSource,
 )
 
 MOST_DEPTH = 8
@@ -46,8 +46,8 @@ def find_source(iterator: Any, length: int | None, depth: int = 0) -> Source:
     if source is None:
         return Opaque(iterator, length)
     # A generator's inside may say nothing of its length, as under a bar that was given a total.
-    geared = isinstance(source, Geared)
-    return Together(iterator, [source, Opaque(iterator, length)]) if geared else source
+    by_ratio = isinstance(source, RatioSource)
+    return ZipSource(iterator, [source, Opaque(iterator, length)]) if by_ratio else source
 
 
 def length_of(items: Any) -> int | None:
@@ -60,14 +60,14 @@ def length_of(items: Any) -> int | None:
 def _inspect(iterator: Any, depth: int) -> Source | None:
     kind = type(iterator)
     if kind.__name__ == "Stream" and hasattr(iterator, "__forerun_items__"):
-        return Results(iterator)
+        return PoolResults(iterator)
     if kind.__module__ in ("builtins", "collections", "_collections") and (
         kind.__name__ in SEEKABLE or kind.__name__.startswith(_IN_MEMORY)
     ):
         return InMemory(iterator)
     if kind in (enumerate, zip, map):
         parts = [p for p in iterator.__reduce__()[1] if isinstance(p, Iterator)]
-        return Together(iterator, [find_source(part, None, depth) for part in parts])
+        return ZipSource(iterator, [find_source(part, None, depth) for part in parts])
     if kind is GeneratorType:
         return _generator(iterator, depth)
     if kind.__module__ == "itertools":
@@ -75,14 +75,14 @@ def _inspect(iterator: Any, depth: int) -> Source | None:
     if _is_loader(iterator):
         return Loader(iterator)
     if stream := getattr(getattr(iterator, "_dataset_fetcher", None), "dataset_iter", None):
-        batches = Geared(find_source(stream, None, depth))  # A loader over an IterableDataset.
+        batches = RatioSource(find_source(stream, None, depth))  # A loader over an IterableDataset.
         batches.loads = True
         return batches
     if kind.__module__ in ("_csv", "csv"):
         reader = getattr(iterator, "reader", iterator)
         iterator = next((r for r in gc.get_referents(reader) if isinstance(r, io.IOBase)), None)
     if _is_plain_file(iterator):
-        return Geared(File(iterator), LEAST_FILE_BYTES)
+        return RatioSource(File(iterator), LEAST_FILE_BYTES)
     if (chunks := readers.chunks_in(iterator)) is not None:
         return Opaque(iterator, chunks)
     return in_pieces(readers.file_behind(iterator))
@@ -128,10 +128,10 @@ def _generator(generator: Any, depth: int) -> Source | None:
         file, names = readers.only_file(variables.values()), generator.gi_code.co_names
         if not _is_plain_file(file) or not {"read", "readline", "readlines"} & set(names):
             return None
-        return Geared(File(file, by_line="read" not in names), LEAST_FILE_BYTES)
+        return RatioSource(File(file, by_line="read" not in names), LEAST_FILE_BYTES)
     # With loops in loops, one step of the outer is too little to learn its rate from.
-    inner = Geared(find_source(walking[0], None, depth), 2 if len(walking) == 1 else 8)
-    return inner if length is None else Together(generator, [inner, Opaque(generator, length)])
+    inner = RatioSource(find_source(walking[0], None, depth), 2 if len(walking) == 1 else 8)
+    return inner if length is None else ZipSource(generator, [inner, Opaque(generator, length)])
 
 
 def _itertool(iterator: Any, depth: int) -> Source | None:

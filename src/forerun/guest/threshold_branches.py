@@ -19,7 +19,7 @@ from time import monotonic
 from typing import TYPE_CHECKING, Any
 
 from . import growth, padding
-from .costs import Beat
+from .costs import PeriodicBranch
 from .syntax import CLOCK, called, is_costly, is_pure, name_of, names_in, walk
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ _MIRRORED = {ast.LtE: operator.le, ast.Lt: operator.lt}
 _TIMES = re.compile(f"{CLOCK}|now|time")
 
 
-class Alarm:
+class ThresholdBranch:
     """One such comparison. Rewritten code calls `check` in its place."""
 
     def __init__(self, runtime: Runtime, file: str, test: ast.Compare, settings: _Settings) -> None:
@@ -90,73 +90,82 @@ class Alarm:
                 padding.keep(self.runtime, self.loop, [filling])
 
 
-class Watch:
-    """The alarms that one run of a loop meets."""
+class ThresholdWatch:
+    """The thresholds that one run of a loop meets."""
 
-    def __init__(self, runtime: Runtime, fired_before: dict[Alarm, int]) -> None:
+    def __init__(self, runtime: Runtime, fired_before: dict[ThresholdBranch, int]) -> None:
         self.runtime, self.fired_before = runtime, fired_before
-        self.beats: dict[Alarm, Beat] = {}
+        self.periodics: dict[ThresholdBranch, PeriodicBranch] = {}
         self.settled = False
-        self._counts = {alarm: (alarm.calls, alarm.fired) for alarm in runtime.alarms.values()}
-        self._quiet: dict[Alarm, list[tuple[int, float]]] = {}  # readings since the last firing
+        self._counts = {
+            branch: (branch.calls, branch.fired) for branch in runtime.thresholds.values()
+        }
+        self._quiet: dict[
+            ThresholdBranch, list[tuple[int, float]]
+        ] = {}  # readings since the last firing
         # The latest stretch without a firing that shows a pace, and the firings before it.
-        self._paced: dict[Alarm, tuple[list[tuple[int, float]], int]] = {}
+        self._paced: dict[ThresholdBranch, tuple[list[tuple[int, float]], int]] = {}
 
     def read(self, position: int) -> None:
-        for alarm in () if self.settled else list(self.runtime.alarms.values()):
-            calls, fired = self._counts.get(alarm, (0, 0))
-            if alarm.calls > calls and (distance := alarm.distance()) is not None:
-                if alarm.fired > fired:
-                    self._quiet[alarm] = []
+        for branch in () if self.settled else list(self.runtime.thresholds.values()):
+            calls, fired = self._counts.get(branch, (0, 0))
+            if branch.calls > calls and (distance := branch.distance()) is not None:
+                if branch.fired > fired:
+                    self._quiet[branch] = []
                 if distance > 0:
-                    readings = self._quiet.setdefault(alarm, [])
+                    readings = self._quiet.setdefault(branch, [])
                     readings.append((position, distance))
                     if len(readings) > 1:
-                        self._paced[alarm] = readings, self._fired(alarm)
-            self._counts[alarm] = alarm.calls, alarm.fired
+                        self._paced[branch] = readings, self._fired(branch)
+            self._counts[branch] = branch.calls, branch.fired
 
     def take_over(self, loop: int, position: int, bound: int, least_period: float) -> bool:
-        """Give each alarm its beat. True if one has fired, so that the samples so far are mixed."""
+        """Fix each period. True if a branch has fired, so that the samples so far are mixed."""
         self.settled, mixed = True, False
-        for alarm in self._quiet:
-            fired = self._fired(alarm)
-            if alarm in self._paced:
-                timing = _timing(alarm, *self._paced[alarm])
+        for branch in self._quiet:
+            fired = self._fired(branch)
+            if branch in self._paced:
+                timing = _timing(branch, *self._paced[branch])
             else:
                 timing = (position, round(position / fired)) if fired >= AVERAGED_FIRINGS else None
-            if timing is None or (alarm.resets and fired >= AVERAGED_FIRINGS):
+            if timing is None or (branch.resets and fired >= AVERAGED_FIRINGS):
                 continue
-            due, alarm.period = timing
-            if alarm.period >= max(least_period, 2):
-                self.beats[alarm], alarm.loop = Beat(-due, 1, alarm.period), loop
+            due, branch.period = timing
+            if branch.period >= max(least_period, 2):
+                self.periodics[branch], branch.loop = (
+                    PeriodicBranch(-due, 1, branch.period),
+                    loop,
+                )
                 mixed = mixed or fired > 0
-                if alarm.period > bound and len(self.runtime.stack) > 1:
-                    self.runtime.note("unplaced_branch", alarm.file, alarm.line)
+                if branch.period > bound and len(self.runtime.stack) > 1:
+                    self.runtime.note("unplaced_branch", branch.file, branch.line)
         return mixed
 
     def steer(self, position: int) -> None:
-        for alarm, beat in self.beats.items():
-            alarm.forced = bool(beat.fires(position, 1))
+        for branch, periodic in self.periodics.items():
+            branch.forced = bool(periodic.fires(position, 1))
 
     def release(self) -> None:
-        for alarm in self.beats:
-            alarm.forced = None
+        for branch in self.periodics:
+            branch.forced = None
 
-    def _fired(self, alarm: Alarm) -> int:
-        return alarm.fired - self.fired_before.get(alarm, 0)
+    def _fired(self, branch: ThresholdBranch) -> int:
+        return branch.fired - self.fired_before.get(branch, 0)
 
 
-def _timing(alarm: Alarm, readings: list[tuple[int, float]], fired: int) -> tuple[int, int] | None:
+def _timing(
+    branch: ThresholdBranch, readings: list[tuple[int, float]], fired: int
+) -> tuple[int, int] | None:
     """The iteration at which it is due after these readings, and its period."""
     (start, first), (stop, last) = readings[(len(readings) - 1) // 2], readings[-1]
     pace = (first - last) / (stop - start)
     if pace <= 0:
         return None
-    strict = alarm.holds in (operator.gt, operator.lt) and not alarm.timed
+    strict = branch.holds in (operator.gt, operator.lt) and not branch.timed
     due = stop - 1 + math.ceil((last + strict) / pace)
-    if alarm.from_zero:
-        return due, math.ceil((float(alarm.sides[1]) + strict) / pace)
-    return due, alarm.period or round((due + 1) / (fired + 1))
+    if branch.from_zero:
+        return due, math.ceil((float(branch.sides[1]) + strict) / pace)
+    return due, branch.period or round((due + 1) / (fired + 1))
 
 
 class _Settings:
@@ -195,7 +204,7 @@ class _Settings:
 
 
 def find(runtime: Runtime, file: str, branch: ast.If, test: ast.expr) -> str | None:
-    """Register `test`, a part of the branch's condition, if it is an alarm. Returns its key."""
+    """Register `test`, a part of the branch's condition, if it is a branch. Returns its key."""
     if not isinstance(test, ast.Compare) or len(test.ops) > 1 or not is_costly(branch.body):
         return None
     settings, names = _Settings(branch.body), _plain_names(test)
@@ -215,17 +224,19 @@ def find(runtime: Runtime, file: str, branch: ast.If, test: ast.expr) -> str | N
     ):
         return None
     key = f"{file}:{test.lineno}:{test.col_offset}"
-    runtime.alarms[key] = Alarm(runtime, file, test, settings)
+    runtime.thresholds[key] = ThresholdBranch(runtime, file, test, settings)
     runtime.buffers |= settings.reset
     return key
 
 
 def checked(key: str, test: ast.Compare) -> ast.expr:
-    alarm = ast.Subscript(ast.Name("__forerun_alarms__", ast.Load()), ast.Constant(key), ast.Load())
+    branch = ast.Subscript(
+        ast.Name("__forerun_thresholds__", ast.Load()), ast.Constant(key), ast.Load()
+    )
     arguments = [test.left, test.comparators[0]]
     if isinstance(test.left, ast.Call) and called(test.left) == "len":
         arguments += test.left.args
-    call = ast.Call(ast.Attribute(alarm, "check", ast.Load()), arguments, [])
+    call = ast.Call(ast.Attribute(branch, "check", ast.Load()), arguments, [])
     return ast.copy_location(call, test)
 
 

@@ -6,17 +6,17 @@ from collections.abc import Iterable
 from types import FrameType
 from typing import Any
 
-from ..costs import Beat
-from ..finding import find_source
+from ..costs import PeriodicBranch
+from ..iterator_kinds import find_source
 from ..native import read_locals, write_local
 from ..runtime import Runtime
 from ..sources import Source
 
 
-class Guide(Source):
+class LoopAdapter(Source):
     """By itself, it goes by the items that the loop walks."""
 
-    movable = guided = True
+    movable = adapted = True
 
     def __init__(self, runtime: Runtime, frame: FrameType, items: Source) -> None:
         self.runtime, self.frame, self.items = runtime, frame, items
@@ -47,14 +47,14 @@ class Guide(Source):
         return f".{flag}" in self.runtime.program.changed or any("EarlyStop" in k for k in kinds)
 
 
-def every(periods: Iterable[Any], count: int, position: int, step: int = 1) -> list[Beat]:
+def every(periods: Iterable[Any], count: int, position: int, step: int = 1) -> list[PeriodicBranch]:
     """Work done whenever a counter reaches a multiple of a period.
 
     The counter is at `count` after `position` iterations, and each adds `step`. Where one holds
     several firings, only the odd one sets it apart.
     """
     return [
-        Beat((count + (1 - position) * (step % period)) % period, step % period, period)
+        PeriodicBranch((count + (1 - position) * (step % period)) % period, step % period, period)
         for period in periods
         if isinstance(period, int) and period > 0 and step % period
     ]

@@ -5,13 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 
-from .costs import Beat
+from .costs import PeriodicBranch
 
 MOST_READINGS = 64
 SLOPE_TOLERANCE = 0.25
 
 
-class Track:
+class Trend:
     """Readings of a number, each taken when `position` iterations were behind us."""
 
     def __init__(self) -> None:
@@ -53,21 +53,21 @@ class Track:
         even = math.isclose(early, late, rel_tol=SLOPE_TOLERANCE)
         return (last - first) / (stop - start) if even else None
 
-    def driver(self, beats: Iterable[Beat]) -> tuple[Beat, float] | None:
+    def driver(self, periodics: Iterable[PeriodicBranch]) -> tuple[PeriodicBranch, float] | None:
         """The periodic branch that alone moves this number, and by how much each time."""
         start, first = self.readings[0]
-        for beat in beats:
-            fires = beat.fires(start, self.readings[-1][0] - start)
+        for periodic in periodics:
+            fires = periodic.fires(start, self.readings[-1][0] - start)
             step = self.total_change / fires if fires else 0
             if step and all(
-                v == first + step * beat.fires(start, p - start) for p, v in self.readings
+                v == first + step * periodic.fires(start, p - start) for p, v in self.readings
             ):
-                return beat, step
+                return periodic, step
         return None
 
-    def change(self, start: int, size: int, beats: Iterable[Beat]) -> float | None:
+    def change(self, start: int, size: int, periodics: Iterable[PeriodicBranch]) -> float | None:
         """How much the number would change over these iterations; None when that is unknown."""
-        if self.exact_slope() is None and (driver := self.driver(beats)):
+        if self.exact_slope() is None and (driver := self.driver(periodics)):
             return driver[1] * driver[0].fires(start, size)
         slope = self.slope()
         return None if slope is None else slope * size
