@@ -14,7 +14,8 @@ from urllib.parse import urlsplit
 import platformdirs
 
 from forerun.domain.errors import UsageError
-from forerun.domain.workload import Confidence, LlmServer, Policy, SandboxChoice
+from forerun.domain.notices import Confidence
+from forerun.domain.workload import LlmServer, Policy, SandboxChoice
 from forerun.requests.values import duration_s, named, number, one_of, switch
 
 T = TypeVar("T")

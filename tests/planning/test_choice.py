@@ -6,7 +6,8 @@ import pytest
 
 from forerun.domain.errors import ForerunError
 from forerun.domain.forecast import Estimate, Evidence
-from forerun.domain.measurement import GpuUse, Notice
+from forerun.domain.measurement import GpuUse
+from forerun.domain.notices import Notice
 from forerun.domain.plans import Price
 from forerun.domain.workload import Constraints, Limits
 from forerun.planning.choice import choose
@@ -55,7 +56,7 @@ def test_threads_that_gain_nothing_get_no_cores(site, forecast):
 
 
 def test_a_quick_check_does_not_outweigh_a_real_run(site, forecast):
-    ran = forecast(100, evidence=Evidence(basis="1 real run"))
+    ran = forecast(100, evidence=Evidence(real_runs=1))
 
     plan = choose([site(ran, lambda n: (2 / min(n, 1), n))], Goal(deadline_s=400))
 

@@ -6,7 +6,8 @@ from datetime import datetime
 import pytest
 
 from forerun.domain.forecast import Estimate, Phase, Progress, VramDetail
-from forerun.domain.measurement import GpuUse, Notice
+from forerun.domain.measurement import GpuUse
+from forerun.domain.notices import Notice
 from forerun.domain.units import GIB, parse_bytes
 from forerun.domain.workload import Limits
 from forerun.report.forecast import forecast_text

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from forerun.domain.machines import Profile
-from forerun.domain.measurement import Notice
+from forerun.domain.notices import Notice
 from forerun.domain.plans import Plan
 
 

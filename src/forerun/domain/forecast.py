@@ -3,11 +3,11 @@
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
-from forerun.domain.measurement import GpuUse, Notice
-from forerun.domain.workload import Confidence, Limits
+from forerun.domain.measurement import GpuUse
+from forerun.domain.notices import Confidence, Level, Notice, Trait, confidence_at
+from forerun.domain.workload import Limits
 
 CONFIDENCES: tuple[Confidence, ...] = ("low", "medium", "high")
-REAL_RUN = "real run"  # in the basis of a forecast that rests on the job's own runs
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -103,7 +103,8 @@ class Evidence:
     steps: tuple[SmallerRun, ...] = ()
     gpu_occupancy: float | None = None  # by ECVSS, where the job wrote kernel traces
     entries: tuple[str, ...] = ()  # the ids of the history's entries that were used
-    route: tuple[str, ...] = ()  # what the agent did, and why
+    real_runs: int = 0  # how many of this very job's runs the figures are from
+    route: tuple[str, ...] = ()  # what the engine did, and why
     cpu_curve: tuple[CpuShare, ...] = ()
     course: tuple[Stage, ...] = ()
 
@@ -139,12 +140,21 @@ def codes(forecast: Forecast) -> frozenset[str]:
     return frozenset(notice.code for notice in forecast.warnings)
 
 
-def doubted(forecast: Forecast, at_best: Confidence, code: str, message: str) -> Forecast:
-    """The forecast with one more warning."""
+def has_trait(forecast: Forecast, trait: Trait) -> bool:
+    return any(notice.has(trait) for notice in forecast.warnings)
+
+
+def without_trait(forecast: Forecast, trait: Trait) -> Forecast:
+    return replace(forecast, warnings=tuple(n for n in forecast.warnings if not n.has(trait)))
+
+
+def doubted(forecast: Forecast, code: str, message: str, level: Level = "high") -> Forecast:
+    """The forecast with one more warning. `level` is for a case worse than its code's best."""
+    notice = Notice(code, message)
     return replace(
         forecast,
-        confidence=min(forecast.confidence, at_best, key=CONFIDENCES.index),
-        warnings=(*forecast.warnings, Notice(code, message)),
+        confidence=confidence_at(forecast.confidence, notice.at_best, level),
+        warnings=(*forecast.warnings, notice),
     )
 
 

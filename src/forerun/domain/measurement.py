@@ -2,13 +2,7 @@
 
 from dataclasses import dataclass
 
-
-@dataclass(frozen=True)
-class Notice:
-    """Something that the user should know about a result. The JSON calls it a warning."""
-
-    code: str
-    message: str
+from forerun.domain.notices import Notice
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)

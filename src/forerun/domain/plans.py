@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from forerun.domain.forecast import Estimate, Forecast
-from forerun.domain.measurement import Notice
+from forerun.domain.notices import Notice
 
 System = Literal["slurm", "k8s", "docker", "systemd", "ray"]
 Margin = Literal["risk", "alpha", "next-level"]

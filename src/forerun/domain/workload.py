@@ -6,11 +6,12 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal, Self
 
+from forerun.domain.notices import Confidence
+
 SandboxChoice = Literal["auto", "namespaces", "landlock", "none"]
 MethodName = Literal[
     "auto", "leap", "progress", "ladder", "ecvss", "recall", "knn", "rag", "zero-shot"
 ]
-Confidence = Literal["high", "medium", "low"]
 
 PLACEHOLDER = re.compile(r"\{(\w+)\}")
 

@@ -6,8 +6,9 @@ from contextlib import nullcontext
 from dataclasses import replace
 
 from forerun.domain.errors import ForerunError
-from forerun.domain.forecast import Forecast, Progress, codes, doubted
+from forerun.domain.forecast import Forecast, Progress, codes, doubted, has_trait
 from forerun.domain.history import Entry
+from forerun.domain.notices import Code, Trait
 from forerun.domain.units import format_duration
 from forerun.domain.workload import Method
 from forerun.engine import verification
@@ -43,7 +44,7 @@ class Controller:
                 f"Confidence stayed below {self._policy.min_confidence} within its limits. "
                 "Measure the job with `forerun run`."
             )
-            forecast = doubted(forecast, "high", "below_min_confidence", message)
+            forecast = doubted(forecast, Code.BELOW_MIN_CONFIDENCE, message)
         forecast = replace(
             forecast,
             id=forecast.id if probed else new_id(),
@@ -139,7 +140,7 @@ class Controller:
             return None
         self._route.append("A longer probe is under way, so this is the best answer so far.")
         known = replace(bounds[0], evidence=replace(bounds[0].evidence, probes=0))
-        return doubted(known, "high", "in_background", _IN_BACKGROUND), False
+        return doubted(known, Code.IN_BACKGROUND, _IN_BACKGROUND), False
 
     def _probe(self, recalled: Recalled | None) -> tuple[Forecast, bool]:
         from forerun.engine.profiling import profile
@@ -154,11 +155,11 @@ class Controller:
         except ForerunError as error:
             if not automatic or error.code != "no_sandbox" or not (guess := self._guesser.finish()):
                 raise
-            return doubted(guess, "low", error.code, error.message), False
+            return doubted(guess, error.code, error.message, "low"), False
         if forecast.wall_s.value is None and automatic and (guess := self._guesser.finish()):
             forecast = self._with_guess(forecast, guess)
         self._guesser.dismiss()
-        if self._policy.background and "budget_spent" in codes(forecast):
+        if self._policy.background and Code.BUDGET_SPENT in codes(forecast):
             forecast = self._go_on(forecast)
         if automatic and not method.fresh and (outranking := self._real_runs(forecast, entry)):
             return self._calibrated(outranking, "runs"), False
@@ -168,14 +169,14 @@ class Controller:
         """Those that the probe has shown to hold still. They outrank it."""
         recall = self._session.recall
         known = recall.with_entries([entry]) if recall else None
-        if not known or known.method != "runs" or codes(probed) & _ABOUT_THE_REQUEST:
+        if not known or known.method != "runs" or has_trait(probed, Trait.OUTRANKS_RUNS):
             return None
         forecast = known.forecast
         self._route.append(f"The figures are from {forecast.evidence.basis}.")
         if known.stale:
             message = "This machine's speed may have changed, and a probe could not confirm this."
-            forecast = doubted(forecast, "low", "drift", message)
-        told = (notice for notice in probed.warnings if notice.code in _OF_THE_PROBE)
+            forecast = doubted(forecast, Code.DRIFT, message)
+        told = (notice for notice in probed.warnings if notice.has(Trait.ONE_REQUEST))
         evidence = replace(forecast.evidence, probes=probed.evidence.probes)
         return replace(forecast, evidence=evidence, warnings=(*forecast.warnings, *told))
 
@@ -185,7 +186,7 @@ class Controller:
             self._route.append("The LLM's guess is below what the probe saw, and was dropped.")
             return bound
         message = f"An LLM guesses {format_duration(guess.wall_s.value)}. Nothing confirms that."
-        return doubted(bound, "low", "llm_guess", message)
+        return doubted(bound, Code.LLM_GUESS, message)
 
     def _go_on(self, forecast: Forecast) -> Forecast:
         from forerun.engine import background
@@ -194,7 +195,7 @@ class Controller:
             self._route.append("No probe can go on in the background without a history.")
             return forecast
         self._route.append("Started a longer probe in the background.")
-        return doubted(forecast, "high", "in_background", _IN_BACKGROUND)
+        return doubted(forecast, Code.IN_BACKGROUND, _IN_BACKGROUND)
 
     def _calibrated(self, forecast: Forecast, method: str) -> Forecast:
         forecast, change = self._session.calibrate(forecast, method)
@@ -205,5 +206,3 @@ class Controller:
 
 _NO_HISTORY = "The history is not in use."
 _IN_BACKGROUND = "A longer probe goes on in the background. Ask again later for its answer."
-_OF_THE_PROBE = frozenset(("no_isolation", "network_used", "in_background"))
-_ABOUT_THE_REQUEST = frozenset(("exceeds_memory", "out_of_memory", "gpu_unused"))

@@ -5,7 +5,7 @@ import time
 
 from forerun.domain.errors import ForerunError
 from forerun.domain.forecast import Forecast
-from forerun.domain.measurement import Notice
+from forerun.domain.notices import Notice
 from forerun.engine.session import Session
 
 

@@ -9,7 +9,8 @@ from dataclasses import replace
 from forerun.domain.errors import ForerunError, UsageError
 from forerun.domain.forecast import Forecast
 from forerun.domain.history import Basis, Entry, Status
-from forerun.domain.measurement import Measurement, Notice
+from forerun.domain.measurement import Measurement
+from forerun.domain.notices import Code, Notice
 from forerun.domain.units import MIB, format_bytes, format_duration
 from forerun.domain.workload import Limits
 from forerun.engine.probe_locks import ProbeLocks
@@ -67,7 +68,7 @@ def learn_reported(session: Session, measurement: Measurement, machine: str | No
     marks = store.marks(recall.valid[0].fingerprint) if recall.valid else None
     session.keep_marked(entry, marks)
     message = "No probe has seen this job's files, so the run is found only by a name, if any."
-    unseen = () if marks else (Notice("not_probed", message),)
+    unseen = () if marks else (Notice(Code.NOT_PROBED, message),)
     return _told(session, replace(measurement, warnings=unseen), entry)
 
 
@@ -113,7 +114,7 @@ def _memory_advice(measurement: Measurement, limits: Limits) -> list[Notice]:
         f"The job needs more than {format_bytes(least_bytes)}, by how much is not known. "
         f"Ask for --memory {-(-2 * least_bytes // MIB)}M."
     )
-    return [Notice("out_of_memory", message)]
+    return [Notice(Code.OUT_OF_MEMORY, message)]
 
 
 def _expectation(session: Session) -> Expectation:
@@ -153,7 +154,7 @@ def _drift(measurement: Measurement, forecast: Forecast | None) -> float | None:
 
 def _drifted(ratio: float, forecast: Forecast) -> Notice:
     return Notice(
-        "drift",
+        Code.DRIFT,
         f"The job took {ratio:.2g} times the {format_duration(forecast.wall_s.value or 0)} that "
         "were forecast, so this machine may have changed. What forerun knew of it is outdated, "
         "and each job will be probed again.",

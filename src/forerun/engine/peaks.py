@@ -6,6 +6,7 @@ from shlex import join
 from forerun.domain.estimates import RAM_MARGIN, safe
 from forerun.domain.forecast import Estimate, Forecast, doubted
 from forerun.domain.history import Entry
+from forerun.domain.notices import Code
 from forerun.domain.units import format_bytes
 from forerun.engine.session import Session
 
@@ -20,12 +21,12 @@ def with_memory_at_other_quotas(session: Session, forecast: Forecast) -> Forecas
     if run.status == "finished" and peak_bytes > ram.high:
         message = f"A real run needed {format_bytes(peak_bytes)}, which is more than a probe saw."
         forecast = replace(forecast, ram_bytes=safe(peak_bytes, 0, RAM_MARGIN))
-        return doubted(forecast, "medium", "estimators_disagree", message)
+        return doubted(forecast, Code.ESTIMATORS_DISAGREE, message)
     least_bytes = max(peak_bytes, run.requested_bytes or 0)
     if run.status == "out_of_memory" and least_bytes >= (ram.value or 0):
         message = f"A real run ran out of memory at {format_bytes(least_bytes)}."
         forecast = replace(forecast, ram_bytes=Estimate(value=None, low=least_bytes, high=None))
-        return doubted(forecast, "low", "known_bound", message)
+        return doubted(forecast, Code.KNOWN_BOUND, message, "low")
     return forecast
 
 

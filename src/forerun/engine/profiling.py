@@ -4,8 +4,9 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 
-from forerun.domain.forecast import CONFIDENCES, Forecast, Progress, codes, doubted
+from forerun.domain.forecast import CONFIDENCES, Forecast, Progress, doubted, has_trait
 from forerun.domain.history import Entry
+from forerun.domain.notices import Code, Trait
 from forerun.domain.units import format_duration
 from forerun.domain.workload import Method, Policy
 from forerun.engine import verification
@@ -15,8 +16,6 @@ from forerun.estimators.recall.lookup import Recalled
 from forerun.telemetry.machine import capacity
 
 OnProgress = Callable[[Progress], None] | None
-# More time can't change these.
-_SETTLED = frozenset(("out_of_memory", "runaway", "gpu_unused", "too_few_cores", "exceeds_memory"))
 
 
 def profile(
@@ -41,7 +40,7 @@ def profile(
         assert found
         route.append(_told(found))
         spent_s = time.monotonic() - began_s
-        if len(made) > policy.reprofiles or codes(found) & _SETTLED:
+        if len(made) > policy.reprofiles or has_trait(found, Trait.FINAL):
             break
         if verification.falls_short(found, policy):
             reason = f"Its confidence is below {policy.min_confidence}."
@@ -60,7 +59,7 @@ def profile(
     probes = sum(entry.forecast.evidence.probes for entry in made if entry.forecast)
     answer = replace(answer, evidence=replace(answer.evidence, probes=probes))
     if complaint := verification.impossible(answer, cores):
-        answer = doubted(answer, "low", "impossible", f"{complaint} Measure it with `forerun run`.")
+        answer = doubted(answer, Code.IMPOSSIBLE, f"{complaint} Measure it with `forerun run`.")
     return answer, best
 
 

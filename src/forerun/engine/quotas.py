@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from forerun.domain.forecast import Forecast, doubted
+from forerun.domain.notices import Code
 from forerun.engine.session import Session
 from forerun.estimators.recall.lookup import Recall
 from forerun.history.identity import identify
@@ -20,7 +21,7 @@ def at_quota(session: Session, free: Forecast, route: list[str]) -> Forecast:
         f"The job was tried without a quota, and its time on {cpus:g} cores is worked out from its "
         "use of the CPU. For a probe under the quota, add --fresh."
     )
-    return doubted(under_quota(free, cpus, measured_s), "medium", "other_quota", message)
+    return doubted(under_quota(free, cpus, measured_s), Code.OTHER_QUOTA, message)
 
 
 def _measured_s(session: Session) -> dict[float, float]:

@@ -13,7 +13,7 @@ from forerun.domain.errors import ForerunError
 from forerun.domain.files import FileUse, Fingerprint
 from forerun.domain.forecast import Forecast
 from forerun.domain.history import Entry, Kind, Status
-from forerun.domain.measurement import Notice
+from forerun.domain.notices import Notice
 from forerun.domain.workload import Limits, Policy, Workload
 from forerun.estimators.recall.calibration import calibrated
 from forerun.estimators.recall.lookup import Recall

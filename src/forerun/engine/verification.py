@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from forerun.domain.forecast import CONFIDENCES, Estimate, Forecast, codes, doubted
 from forerun.domain.history import Entry
+from forerun.domain.notices import Code
 from forerun.domain.units import format_bytes, format_duration
 from forerun.domain.workload import Constraints, Policy
 from forerun.estimators.recall.blend import differ
@@ -35,9 +36,9 @@ def mishap(probed: Forecast, expected: Forecast | None, cores: float) -> str | N
         return complaint
     if not wall.value or not wall.high:
         return None
-    if "poor_fit" in codes(probed):
+    if Code.POOR_FIT in codes(probed):
         return "Noise spoilt the fit."
-    if "uneven" in codes(probed) and wall.high > TOO_WIDE * wall.low:
+    if Code.UNEVEN in codes(probed) and wall.high > TOO_WIDE * wall.low:
         return "The range is too wide."
     if expected and expected.wall_s.value and differ(wall.value, expected.wall_s.value, FAR_APART):
         return f"The history gives {format_duration(expected.wall_s.value)}, which is far from it."
@@ -58,7 +59,7 @@ def with_failures(forecast: Forecast, entries: Sequence[Entry]) -> Forecast:
                     f"A real run ran out of memory at {format_bytes(least_bytes)}, which is more "
                     "than was forecast. Measure a run with more, by `forerun run`."
                 )
-                forecast = doubted(forecast, "low", "known_bound", message)
+                forecast = doubted(forecast, Code.KNOWN_BOUND, message, "low")
             forecast = replace(forecast, ram_bytes=ram)
         wall = _above(forecast.wall_s, run.wall_s or 0)
         if wall.value is None and forecast.wall_s.value is not None:
@@ -66,14 +67,14 @@ def with_failures(forecast: Forecast, entries: Sequence[Entry]) -> Forecast:
                 f"A real run had not ended after {format_duration(wall.low)}, which is longer than "
                 "was forecast. Measure a whole one with `forerun run`."
             )
-            forecast = doubted(forecast, "low", "known_bound", message)
+            forecast = doubted(forecast, Code.KNOWN_BOUND, message, "low")
         forecast = replace(forecast, wall_s=wall)
     if runs and runs[0].status == "failed" and (last := runs[0].measurement):
         message = (
             f"The job's last real run ended with status {last.exit_code} after "
             f"{format_duration(last.wall_s)}, and its files are the same."
         )
-        forecast = doubted(forecast, "high", "failed_before", message)
+        forecast = doubted(forecast, Code.FAILED_BEFORE, message)
     return forecast
 
 
@@ -94,7 +95,7 @@ def with_breaches(forecast: Forecast, most: Constraints) -> Forecast:
         memory and _breach(memory, most.max_memory_bytes, "memory", format_bytes),
     ):
         if message:
-            forecast = doubted(forecast, "high", "breaks_constraint", message)
+            forecast = doubted(forecast, Code.BREAKS_CONSTRAINT, message)
     return forecast
 
 

@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from forerun.domain.errors import ForerunError
 from forerun.domain.files import FileUse
-from forerun.domain.forecast import Forecast, Progress
-from forerun.domain.measurement import Notice
+from forerun.domain.forecast import Forecast, Progress, has_trait
+from forerun.domain.notices import Code, Notice, Trait
 from forerun.domain.workload import Limits, Method, Policy, Workload
 from forerun.estimators.leap.fallback_monitor import FallbackMonitor
 from forerun.estimators.leap.search import best_forecast, try_leaping
@@ -74,7 +74,7 @@ def _automatically(request: Probe) -> Forecast:
         policy.leap_with_network or not policy.network
     )
     first = _at_full_size(request, impatient=may_shrink)
-    at_ceiling = any(notice.code in ("out_of_memory", "runaway") for notice in first.warnings)
+    at_ceiling = has_trait(first, Trait.CEILING)
     if first.wall_s.value is not None or not may_shrink or at_ceiling or request.left_s <= 0:
         return first
     try:
@@ -84,7 +84,9 @@ def _automatically(request: Probe) -> Forecast:
             raise
         again = _at_full_size(request, impatient=False) if request.left_s > 0 else first
         answer = max(first, again, key=_knowledge)
-        return replace(answer, warnings=(*answer.warnings, Notice("no_smaller_run", error.message)))
+        return replace(
+            answer, warnings=(*answer.warnings, Notice(Code.NO_SMALLER_RUN, error.message))
+        )
     return max(second, first, key=_knowledge)
 
 
@@ -104,11 +106,11 @@ def _side_effects(request: Probe) -> list[Notice]:
     results = " Its results were wrong, since work was left out." if request.distorted else ""
     if request.policy.sandbox == "none":
         message = "There was no sandbox, so whatever the job wrote or sent is real."
-        return [Notice("no_isolation", message + results)]
+        return [Notice(Code.NO_ISOLATION, message + results)]
     if request.policy.network:
         return [
             Notice(
-                "network_used", "The job had the network, so whatever it sent is real." + results
+                Code.NETWORK_USED, "The job had the network, so whatever it sent is real." + results
             )
         ]
     return []

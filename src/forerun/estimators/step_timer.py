@@ -13,6 +13,7 @@ from forerun.domain.errors import ForerunError
 from forerun.domain.estimates import RAM_MARGIN, at_least, mean, safe
 from forerun.domain.forecast import Estimate, Evidence, Forecast, Progress
 from forerun.domain.measurement import Sample
+from forerun.domain.notices import Code
 from forerun.domain.plans import StepTimes
 from forerun.domain.units import MIB, format_bytes, format_duration
 from forerun.domain.workload import Limits, Policy, Workload
@@ -171,15 +172,15 @@ def _forecast(
             f"The figures are for the first {format_duration(loop.total_s)} of the loop at "
             f"{steps.where}. Rarer work, and whatever follows the loop, was not seen."
         )
-        doubts.append(doubt("medium", "end_not_seen", message))
+        doubts.append(doubt(Code.END_NOT_SEEN, message))
         if grown_bytes := _growth_bytes(outcome.samples, loop):
             message = f"Memory was still growing, by {format_bytes(grown_bytes)} a second."
-            doubts.insert(0, doubt("bound", "memory_growth", message))
+            doubts.insert(0, doubt(Code.MEMORY_GROWTH, message, "bound"))
     if steps.iterations < ENOUGH:
         message = f"{steps.iterations} iterations may miss a 99th percentile. Raise --budget."
-        doubts.append(doubt("low", "few_steps", message))
+        doubts.append(doubt(Code.FEW_STEPS, message))
     if "cuda_missing" in notes:
-        doubts.append(doubt("high", "cuda_missing", "The job looked for a GPU and found none."))
+        doubts.append(doubt(Code.CUDA_MISSING, "The job looked for a GPU and found none."))
     bounded = any(found.level == "bound" for found in doubts)
 
     def limit(size_bytes: int | None) -> Estimate | None:

@@ -11,6 +11,7 @@ from shlex import join
 from forerun.api.jobs import require_linux
 from forerun.config import read_policy
 from forerun.domain.errors import ForerunError, UsageError
+from forerun.domain.notices import Code
 from forerun.domain.secrets import Scrubber
 from forerun.domain.units import GIB, MIB, format_duration, parse_bytes
 from forerun.domain.workload import Limits, Policy, Workload
@@ -83,7 +84,7 @@ def _run(
         outcome = job.finish()
     seen = outcome.measurement
     for notice in seen.warnings:
-        if notice.code == "limit_not_enforced":
+        if notice.code == Code.LIMIT_NOT_ENFORCED:
             raise ForerunError(notice.code, f"{notice.message} The run was not recorded.")
     if outcome.stopped or seen.out_of_memory:
         return outcome.stopped or "memory"

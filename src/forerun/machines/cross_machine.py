@@ -6,6 +6,7 @@ from dataclasses import replace
 from forerun.domain.estimates import Z_90, mean, stretched, times
 from forerun.domain.forecast import Estimate, Forecast, codes, doubted
 from forerun.domain.machines import Profile
+from forerun.domain.notices import Code, Trait
 from forerun.domain.units import format_bytes
 from forerun.machines.pace import SpeedRatio, gpu_pace
 from forerun.machines.quota import curve_of, under_quota
@@ -13,7 +14,6 @@ from forerun.machines.quota import curve_of, under_quota
 FULL = 0.85  # of the cores here
 WIDE = 0.4  # a deviation of log time
 OTHER_RAM = 1.15  # Other libraries, page sizes and numbers of threads change it.
-_OF_HERE = ("exceeds_memory", "breaks_constraint")
 
 
 def carried(
@@ -21,7 +21,9 @@ def carried(
 ) -> Forecast:
     on_gpu = (forecast.gpu_fraction and forecast.gpu_fraction.value) or 0.0
     gpu = gpu_pace(here, there) if on_gpu or forecast.vram_bytes else None
-    wants_gpu = forecast.vram_bytes or ("cuda_missing" in codes(forecast) and there.hardware.gpus)
+    wants_gpu = forecast.vram_bytes or (
+        Code.CUDA_MISSING in codes(forecast) and there.hardware.gpus
+    )
     cores = min(cpus or math.inf, there.hardware.cores)
     result = _at_pace(forecast, pace, gpu, on_gpu)
     if not pace.whole or cpus:
@@ -34,7 +36,7 @@ def carried(
         ram_bytes=ram and replace(ram, high=ram.high and ram.high * OTHER_RAM),
         gpus=(),
         evidence=replace(forecast.evidence, route=(*forecast.evidence.route, route), cpu_curve=()),
-        warnings=tuple(notice for notice in forecast.warnings if notice.code not in _OF_HERE),
+        warnings=tuple(notice for notice in forecast.warnings if not notice.has(Trait.ONE_MACHINE)),
     )
     message = f"The job was tried on {here.name}, and carried to {there.name} by {pace.basis}."
     if not pace.whole:
@@ -42,7 +44,7 @@ def carried(
             " For a narrower range, run `forerun machine calibrate` on both, "
             "best with a job like this one."
         )
-    result = doubted(result, "low" if pace.deviation > WIDE else "medium", "carried", message)
+    result = doubted(result, Code.CARRIED, message, "low" if pace.deviation > WIDE else "medium")
     if wants_gpu and not gpu and not pace.whole:
         return _memory_checked(_without_gpu_figures(result, there, on_gpu), there)
     fills = (forecast.peak_cpu_cores or 0) > FULL * here.hardware.cores
@@ -99,7 +101,7 @@ def _without_gpu_figures(forecast: Forecast, there: Profile, on_gpu: float) -> F
         gpu_fraction=None,
         phases=(),
     )
-    return doubted(unknown, "low", "gpu_unknown", message)
+    return doubted(unknown, Code.GPU_UNKNOWN, message)
 
 
 def _with_more_cores(forecast: Forecast, more: float, there: Profile) -> Forecast:
@@ -114,7 +116,7 @@ def _with_more_cores(forecast: Forecast, more: float, there: Profile) -> Forecas
         wall_s=replace(wall, low=wall.low / more),
         ram_bytes=ram and replace(ram, high=ram.high and ram.high * more),
     )
-    return doubted(wider, "low", "too_few_cores", message)
+    return doubted(wider, Code.TOO_FEW_CORES, message)
 
 
 def _memory_checked(forecast: Forecast, there: Profile) -> Forecast:
@@ -130,5 +132,5 @@ def _memory_checked(forecast: Forecast, there: Profile) -> Forecast:
             message = (
                 f"The job needs more {what} than the {format_bytes(held_bytes)} on {there.name}."
             )
-            return doubted(forecast, "medium", "exceeds_memory", message)
+            return doubted(forecast, Code.EXCEEDS_MEMORY, message)
     return forecast

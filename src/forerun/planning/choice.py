@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from forerun.domain.errors import ForerunError, NoFit
-from forerun.domain.forecast import Forecast, codes
-from forerun.domain.measurement import Notice
+from forerun.domain.forecast import Forecast, codes, without_trait
+from forerun.domain.notices import Code, Notice, Trait
 from forerun.domain.plans import Option, Plan
 from forerun.domain.units import format_duration
 from forerun.planning import needs
@@ -19,7 +19,6 @@ SAME_COST = 1.03
 NO_SLOWER = 1.15  # With no deadline, the job keeps about its full speed.
 WORTH_A_CHECK = 0.92  # of the cores of a level that has passed its own
 MANY_CORES = 4  # From here on, threads often gain less than their CPU time suggests.
-EXPECTED = frozenset(("cpu_throttled", "cuda_missing", "gpu_unused"))
 
 
 @dataclass
@@ -39,7 +38,7 @@ def choose(sites: Sequence[CandidateMachine], goal: Goal) -> Plan:
 
 
 def _is_doubtful(forecast: Forecast) -> bool:
-    return forecast.confidence != "high" or "machine_busy" in codes(forecast)
+    return forecast.confidence != "high" or Code.MACHINE_BUSY in codes(forecast)
 
 
 class _Search:
@@ -58,7 +57,7 @@ class _Search:
                 " ".join(["No allocation fits.", *(e.message for e in errors[:4])])
             )
         self._left_out = [
-            Notice("machine_left_out", f"{name} was left out. {error.message}")
+            Notice(Code.MACHINE_LEFT_OUT, f"{name} was left out. {error.message}")
             for name, error in refusals.items()
         ]
 
@@ -72,7 +71,7 @@ class _Search:
             raise NoFit(f"{site.name} has only {site.cores:g} cores.")
         if free.wall_s.value is None and goal.deadline_s and free.wall_s.low > goal.deadline_s:
             raise NoFit(f"On {site.name} it takes over {format_duration(free.wall_s.low)}.")
-        if free.wall_s.value is None and "out_of_memory" not in codes(free):
+        if free.wall_s.value is None and Code.OUT_OF_MEMORY not in codes(free):
             self._require_own_limits(free)
         needs.memory_for(free, goal, site)
         may_check = site.check is not None and free.wall_s.value is not None
@@ -135,7 +134,7 @@ class _Search:
         else:
             candidate.curve.to_be_checked = False
             message = f"A probe on {cpus:g} cores gave only a lower bound. {needs.why(found)}"
-            candidate.notices.append(Notice("check_failed", message.strip()))
+            candidate.notices.append(Notice(Code.CHECK_FAILED, message.strip()))
 
     def _options(self) -> list[Option]:
         return [o for candidate in self._candidates.values() for o in self._options_of(candidate)]
@@ -206,10 +205,7 @@ class _Search:
 
     def _planned(self, chosen: Option, options: list[Option]) -> Plan:
         goal, candidate = self._goal, self._candidates[chosen.machine]
-        forecast = candidate.curve.at(chosen.cpus)
-        forecast = replace(
-            forecast, warnings=tuple(n for n in forecast.warnings if n.code not in EXPECTED)
-        )
+        forecast = without_trait(candidate.curve.at(chosen.cpus), Trait.PLANNED)
         memory_bytes, notices = needs.memory_for(forecast, goal, candidate.site)
         limit_s, more = self._time_limit_s(forecast)
         if not chosen.checked:
@@ -217,7 +213,7 @@ class _Search:
                 f"The job was not tried on {chosen.cpus:g} cores of {chosen.machine}. Threads "
                 "beyond a limit can make it far slower than is worked out here."
             )
-            notices.append(Notice("unchecked", message))
+            notices.append(Notice(Code.UNCHECKED, message))
         return Plan(
             machine=chosen.machine,
             cpus=chosen.cpus,
@@ -245,7 +241,7 @@ class _Search:
         if own_s < (least_s := wall.value or wall.low):
             raise NoFit(f"The job takes {format_duration(least_s)}, more than --time-limit.")
         reach = f"may take {format_duration(wall.high)}" if wall.high else "has no known end"
-        risky = [Notice("own_limit", f"The job {reach}, and may be killed at --time-limit.")]
+        risky = [Notice(Code.OWN_LIMIT, f"The job {reach}, and may be killed at --time-limit.")]
         return math.ceil(own_s), risky if own_s < (wall.high or math.inf) else []
 
     def _shown(self, options: list[Option], chosen: Option) -> tuple[Option, ...]:

@@ -5,7 +5,8 @@ from dataclasses import replace
 from statistics import fmean
 
 from forerun.domain.estimates import stretched, times
-from forerun.domain.forecast import REAL_RUN, Estimate, Forecast, codes
+from forerun.domain.forecast import Estimate, Forecast, codes
+from forerun.domain.notices import Code
 from forerun.machines.quota import THREADED_CORES, slowdown, under_quota
 
 NOISE = 0.08  # in log time: a larger part of a surprise is no chance
@@ -89,8 +90,8 @@ def _threads(cpus: float) -> int:
 
 
 def _has_run(forecast: Forecast) -> bool:
-    return REAL_RUN in (forecast.evidence.basis or "")
+    return forecast.evidence.real_runs > 0
 
 
 def _from_runs(forecast: Forecast) -> bool:
-    return _has_run(forecast) and "varies" not in codes(forecast)
+    return _has_run(forecast) and Code.VARIES not in codes(forecast)

@@ -1,8 +1,8 @@
 """Whether a forecast is fit to plan by, and the memory that follows from it."""
 
 from forerun.domain.errors import ForerunError, NoFit
-from forerun.domain.forecast import Forecast, codes
-from forerun.domain.measurement import Notice
+from forerun.domain.forecast import Forecast, codes, has_trait
+from forerun.domain.notices import Code, Notice, Trait
 from forerun.domain.units import MIB, format_bytes
 from forerun.planning.goal import CandidateMachine, Goal
 from forerun.schedulers import sizing
@@ -11,7 +11,7 @@ _GUESSED = ("zero-shot", "rag", "knn")
 
 
 def require_evidence(forecast: Forecast, goal: Goal) -> None:
-    if codes(forecast) & {"cuda_missing", "gpu_unused", "gpu_unknown"} and goal.gpus != 0:
+    if has_trait(forecast, Trait.NO_GPU) and goal.gpus != 0:
         raise ForerunError(
             "gpu_missing",
             f"The job wants a GPU, and nothing shows it on one of {forecast.machine}'s. Probe it "
@@ -47,7 +47,7 @@ def memory_for(forecast: Forecast, goal: Goal, site: CandidateMachine) -> tuple[
                 f"The job's memory {known}, so no limit follows. {why(forecast)}"
                 f"Or choose one yourself, such as --memory {twice}M.",
             )
-        return goal.memory_bytes, [Notice("own_limit", f"The job's memory {known}.")]
+        return goal.memory_bytes, [Notice(Code.OWN_LIMIT, f"The job's memory {known}.")]
     safe_bytes = sizing.memory_limit_bytes(need.high, goal.system)
     if safe_bytes <= room_bytes:
         return goal.memory_bytes or safe_bytes, []
@@ -57,7 +57,7 @@ def memory_for(forecast: Forecast, goal: Goal, site: CandidateMachine) -> tuple[
     )
     if room_bytes != goal.memory_bytes:
         raise NoFit(f"{message} To try even so, add --memory {int(room_bytes // MIB)}M.")
-    return int(room_bytes), [Notice("own_limit", message)]
+    return int(room_bytes), [Notice(Code.OWN_LIMIT, message)]
 
 
 def require_vram(forecast: Forecast) -> None:
@@ -70,7 +70,7 @@ def require_vram(forecast: Forecast) -> None:
             f"{forecast.machine} have {format_bytes(sum(cards))}."
         )
     for notice in forecast.warnings:
-        if notice.code == "exceeds_memory" and "carried" in codes(forecast):
+        if notice.code == Code.EXCEEDS_MEMORY and Code.CARRIED in codes(forecast):
             raise NoFit(notice.message)
 
 

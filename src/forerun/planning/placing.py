@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from forerun.domain.errors import ForerunError, NoFit
 from forerun.domain.fleet import Node, NodePlan, Placement
-from forerun.domain.measurement import Notice
+from forerun.domain.notices import Notice
 from forerun.domain.plans import Plan, Price
 from forerun.domain.units import format_bytes
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from forerun.domain.errors import ForerunError
 from forerun.domain.forecast import Estimate, Forecast, codes
 from forerun.domain.history import Entry
-from forerun.domain.measurement import Notice
+from forerun.domain.notices import Code, Notice
 from forerun.domain.plans import Resources, Rightsized
 from forerun.domain.units import GIB, MIB
 from forerun.domain.workload import Limits
@@ -102,7 +102,7 @@ def _needs(
         time_s = max(time_s, requested.time_s or 0)
     notices = list(forecast.warnings)
     if wall.value is None or (ram and ram.value is None):
-        notices.append(Notice("own_limit", _GUESS))
+        notices.append(Notice(Code.OWN_LIMIT, _GUESS))
     memory_bytes = _memory_bytes(ram, forecast, runs, requested) if ram else None
     return needed, Resources(cpus=cpus, memory_bytes=memory_bytes, time_s=time_s), notices
 
@@ -124,10 +124,10 @@ def _memory_bytes(
     slurm = any(run.source == "sacct" for run in done)
     safe_bytes = sizing.memory_limit_bytes(ram.high, "slurm" if slurm else None)
     asked_bytes = requested.memory_bytes
-    if not asked_bytes or "known_bound" in codes(forecast):
+    if not asked_bytes or Code.KNOWN_BOUND in codes(forecast):
         return safe_bytes
-    if "several_tasks" in codes(forecast):  # The record does not say how they share the nodes.
+    if Code.SEVERAL_TASKS in codes(forecast):  # The record does not say how they share the nodes.
         return min(safe_bytes, asked_bytes)
     peak_bytes = max(run.ram_bytes or 0 for run in done)
-    filled = "maybe_cache" in codes(forecast) and CACHE_FULL * peak_bytes <= asked_bytes
+    filled = Code.MAYBE_CACHE in codes(forecast) and CACHE_FULL * peak_bytes <= asked_bytes
     return min(safe_bytes, asked_bytes) if filled else safe_bytes

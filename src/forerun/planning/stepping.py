@@ -4,11 +4,10 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from forerun.domain.errors import NoFit
-from forerun.domain.forecast import Forecast
-from forerun.domain.measurement import Notice
+from forerun.domain.forecast import Forecast, without_trait
+from forerun.domain.notices import Code, Notice, Trait
 from forerun.domain.plans import Plan, StepTimes
 from forerun.planning import needs
-from forerun.planning.choice import EXPECTED
 from forerun.planning.goal import CandidateMachine, Goal
 from forerun.schedulers import sizing
 
@@ -53,7 +52,7 @@ def choose_for_steps(
     steps, chosen = tried.pop(levels[high])
     if steps.p99_high_s > deadline_s:
         message = f"The 99th percentile may be as high as {_ms(steps.p99_high_s)}."
-        notices.append(Notice("tight", message))
+        notices.append(Notice(Code.TIGHT, message))
     price = goal.price(site.name)
     gpus = sizing.gpus_of(forecast) if goal.gpus is None else goal.gpus
     return Plan(
@@ -68,11 +67,7 @@ def choose_for_steps(
         checked=True,
         steps=(steps, *(tried[level][0] for level in sorted(tried))),
         warnings=tuple(notices),
-        forecast=replace(
-            chosen,
-            ram_bytes=forecast.ram_bytes,
-            warnings=tuple(n for n in chosen.warnings if n.code not in EXPECTED),
-        ),
+        forecast=replace(without_trait(chosen, Trait.PLANNED), ram_bytes=forecast.ram_bytes),
     )
 
 

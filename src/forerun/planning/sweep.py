@@ -11,7 +11,7 @@ import numpy as np
 from forerun.domain.errors import ForerunError
 from forerun.domain.estimates import RAM_MARGIN, WIDE_RATIO, at_least, drifting, safe, times
 from forerun.domain.forecast import Estimate, Forecast
-from forerun.domain.measurement import Notice
+from forerun.domain.notices import Code, Notice
 from forerun.domain.plans import Price, Sweep, SweptJob
 from forerun.planning.factors import Factor, Floats, factors_of
 from forerun.planning.response import Response, most_telling
@@ -143,7 +143,7 @@ def _warnings(
         job = " ".join(commands[row])[:200]
         if isinstance(answer, ForerunError):
             message = f"`{job}` failed and is left out. Others like it may too. {answer.message}"
-            found.setdefault("job_failed", Notice("job_failed", message))
+            found.setdefault(Code.JOB_FAILED, Notice(Code.JOB_FAILED, message))
         else:
             for notice in answer.warnings:
                 found.setdefault(notice.code, Notice(notice.code, f"`{job}`: {notice.message}"))
@@ -155,8 +155,8 @@ def _warnings(
     ]
     if unseen:
         message = f"No probe had {', '.join(unseen[:5])[:300]}. Raise --probes."
-        found["unseen_values"] = Notice("unseen_values", message)
+        found[Code.UNSEEN_VALUES] = Notice(Code.UNSEEN_VALUES, message)
     if (total.high or 0) > WIDE_RATIO * total.low:
         message = "The probes leave the total uncertain. Raise --probes, or split the sweep."
-        found["wide_sweep"] = Notice("wide_sweep", message)
+        found[Code.WIDE_SWEEP] = Notice(Code.WIDE_SWEEP, message)
     return list(found.values())

@@ -13,7 +13,7 @@ import msgspec
 
 from forerun import __version__
 from forerun.domain.errors import ForerunError
-from forerun.domain.measurement import Notice
+from forerun.domain.notices import Code, Notice
 from forerun.domain.plain import as_plain
 from forerun.remote.messages import VERSION, Call, line_of
 from forerun.telemetry.description import describe
@@ -55,5 +55,5 @@ def _result(request: str, say: Callable[[str], None]) -> Any:
         result = function(**call.options, on_progress=lambda p: say(line_of(progress=as_plain(p))))
     except ForerunError as error:
         raise error if found else ForerunError(error.code, f"{error.message}\n{moved}") from None
-    notices = () if found else (Notice("other_folder", moved),)
+    notices = () if found else (Notice(Code.OTHER_FOLDER, moved),)
     return replace(result, warnings=(*result.warnings, *notices))

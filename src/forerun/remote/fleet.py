@@ -18,7 +18,7 @@ from forerun.domain.errors import ForerunError, NoFit, UsageError
 from forerun.domain.fleet import Node, Placement
 from forerun.domain.forecast import Forecast
 from forerun.domain.machines import Profile
-from forerun.domain.measurement import Notice
+from forerun.domain.notices import Notice
 from forerun.domain.plans import Plan, Sweep
 from forerun.history.profiles import Profiles
 from forerun.history.whole_files import write_whole

@@ -6,7 +6,7 @@ from typing import TextIO
 from rich.text import Text
 
 from forerun.domain.fleet import Node, Placement
-from forerun.domain.measurement import Notice
+from forerun.domain.notices import Notice
 from forerun.domain.units import format_bytes
 from forerun.report.forecast import warning_rows
 from forerun.report.plans import money, plan_text, span, table_of

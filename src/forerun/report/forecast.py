@@ -8,7 +8,7 @@ from rich.table import Table
 from rich.text import Text
 
 from forerun.domain.forecast import Estimate, Forecast, codes
-from forerun.domain.measurement import Notice
+from forerun.domain.notices import Code, Notice
 from forerun.domain.units import MIB, format_bytes, format_duration, parse_bytes
 from forerun.domain.workload import Limits
 from forerun.report.evidence import evidence_rows
@@ -45,7 +45,7 @@ def forecast_text(
 
 
 def _figures(forecast: Forecast, now: datetime | None) -> Iterator[tuple[str, Text]]:
-    if "carried" in codes(forecast):
+    if Code.CARRIED in codes(forecast):
         yield "On", Text(one_line(forecast.machine))
     yield "Time", _time(forecast)
     if now and (finish := _finish(forecast, now)):
@@ -97,7 +97,7 @@ def _finish(forecast: Forecast, now: datetime) -> str | None:
 
 
 def _may_end_early(forecast: Forecast) -> bool:
-    return any(notice.code == "early_exit" for notice in forecast.warnings)
+    return any(notice.code == Code.EARLY_EXIT for notice in forecast.warnings)
 
 
 def _memory(size_bytes: Estimate, limit: str) -> Text:

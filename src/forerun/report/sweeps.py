@@ -6,6 +6,7 @@ from typing import TextIO
 
 from rich.text import Text
 
+from forerun.domain.notices import Code
 from forerun.domain.plans import Resources, Rightsized, Sweep, SweptJob
 from forerun.domain.units import format_bytes, format_duration
 from forerun.report.forecast import noted, warning_rows
@@ -80,7 +81,7 @@ def _one(job: Rightsized) -> Iterator[object]:
     if options := slurm_options(next_.cpus, next_.memory_bytes, next_.time_s):
         table.add_row("  next time", noted(" ".join(options), None))
     yield table
-    if notices := [notice for notice in job.warnings if notice.code != "not_recorded"]:
+    if notices := [notice for notice in job.warnings if notice.code != Code.NOT_RECORDED]:
         yield warning_rows(notices)
     yield ""
 

@@ -7,6 +7,7 @@ from contextlib import suppress
 
 from forerun.domain.errors import ForerunError
 from forerun.domain.forecast import Forecast, doubted
+from forerun.domain.notices import Code
 
 _MESSAGE = (
     "Data is waiting on standard input, and the forecast is for the job without it. Save it to a "
@@ -16,7 +17,7 @@ _MESSAGE = (
 
 
 def with_piped_input(forecast: Forecast) -> Forecast:
-    return doubted(forecast, "low", "piped_input", _MESSAGE) if _is_waiting() else forecast
+    return doubted(forecast, Code.PIPED_INPUT, _MESSAGE) if _is_waiting() else forecast
 
 
 def refuse_piped_input() -> None:

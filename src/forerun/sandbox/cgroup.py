@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 from typing import Self
 
-from forerun.domain.measurement import Notice
+from forerun.domain.notices import Code, Notice
 from forerun.sandbox.cgroup_parents import parent_folders, write_setting
 from forerun.telemetry import hierarchy
 from forerun.telemetry.counters import CgroupCounters, member_pids
@@ -194,7 +194,7 @@ class JobCgroup:
 def limit_not_enforced(names: tuple[str, ...]) -> Notice:
     """The warning for limits that were asked for and do not hold."""
     return Notice(
-        "limit_not_enforced",
+        Code.LIMIT_NOT_ENFORCED,
         f"The limit on {' and '.join(names)} was not enforced, because forerun could not set it "
         "on a cgroup here. With systemd, start forerun under "
         "`systemd-run --user --scope -p Delegate=yes`.",

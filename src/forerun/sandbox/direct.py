@@ -12,7 +12,8 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from forerun.domain.errors import ForerunError, UsageError
-from forerun.domain.measurement import Measurement, Notice
+from forerun.domain.measurement import Measurement
+from forerun.domain.notices import Code, Notice
 from forerun.domain.workload import Limits, Workload
 from forerun.sandbox.cgroup import JobCgroup, limit_not_enforced
 from forerun.sandbox.direct_signals import SignalRelay
@@ -165,7 +166,7 @@ def _start_error(workload: Workload, path: Path | None, error: OSError) -> Forer
 def _left_running(pids: frozenset[int]) -> Notice:
     shown = ", ".join(map(str, sorted(pids)[:5])) + (", ..." if len(pids) > 5 else "")
     return Notice(
-        "processes_left_running",
+        Code.PROCESSES_LEFT_RUNNING,
         f"The job ended and left processes running (pid {shown}). "
         "They are no longer measured or limited.",
     )

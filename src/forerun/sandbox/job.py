@@ -7,7 +7,8 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 
 from forerun.domain.files import FileUse
-from forerun.domain.measurement import Measurement, Notice, Sample
+from forerun.domain.measurement import Measurement, Sample
+from forerun.domain.notices import Code, Notice
 from forerun.domain.workload import Limits, Workload
 from forerun.sandbox.ceilings import Ceilings
 from forerun.sandbox.cgroup import JobCgroup, limit_not_enforced
@@ -176,7 +177,7 @@ def _overhead(*, keeper_cpu_s: float, wall_s: float) -> list[Notice]:
         "time, so the real job may be faster. The namespaces sandbox guards far fewer calls; "
         "`forerun doctor` says whether it works here."
     )
-    return [Notice("sandbox_overhead", message)]
+    return [Notice(Code.SANDBOX_OVERHEAD, message)]
 
 
 def _notices(cgroup: JobCgroup, limits: Limits, scratch: Scratch) -> list[Notice]:
@@ -188,11 +189,11 @@ def _notices(cgroup: JobCgroup, limits: Limits, scratch: Scratch) -> list[Notice
             "No cgroup could hold the memory limit here, so forerun watched the job instead. "
             "A brief spike can pass the limit, and file cache is not held to it."
         )
-        notices.append(Notice("limit_watched", message))
+        notices.append(Notice(Code.LIMIT_WATCHED, message))
     if scratch.in_memory:
         message = (
             "The probe's scratch space is in memory, so files that the job wrote count as RAM. "
             "Set FORERUN_SCRATCH to a folder on a local disk."
         )
-        notices.append(Notice("scratch_in_memory", message))
+        notices.append(Notice(Code.SCRATCH_IN_MEMORY, message))
     return notices

@@ -7,7 +7,8 @@ import msgspec
 
 from forerun import __version__
 from forerun.domain.forecast import Forecast, Progress
-from forerun.domain.measurement import Measurement, Notice
+from forerun.domain.measurement import Measurement
+from forerun.domain.notices import Notice
 from forerun.domain.plans import Plan
 from forerun.server.schema import KINDS, Skill
 from forerun.server.task_store import State

@@ -5,7 +5,7 @@ import os
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from forerun.domain.measurement import Notice
+from forerun.domain.notices import Code, Notice
 from forerun.telemetry.hierarchy import CpuQuota
 from forerun.telemetry.kernel_files import list_ids, read_fields, read_text
 
@@ -95,7 +95,7 @@ class ContentionGauge:
                 f"Other work took {share:.0%} of the CPU time that the job asked for, so it ran "
                 "slower and used fewer cores than it would on an idle machine."
             )
-            notices.append(Notice("machine_busy", message))
+            notices.append(Notice(Code.MACHINE_BUSY, message))
         periods, throttled = (
             now - before
             for now, before in zip(self._periods(), self._periods_at_start, strict=True)
@@ -107,7 +107,7 @@ class ContentionGauge:
                 "Libraries start a thread for each core of the machine whatever the limit: "
                 f"try OMP_NUM_THREADS={max(1, int(self._quota.cores))}."
             )
-            notices.append(Notice("cpu_throttled", message))
+            notices.append(Notice(Code.CPU_THROTTLED, message))
         return notices
 
     def _periods(self) -> tuple[int, int]:

@@ -6,7 +6,8 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from forerun.domain.measurement import GpuUse, Notice
+from forerun.domain.measurement import GpuUse
+from forerun.domain.notices import Code, Notice
 from forerun.domain.units import MIB
 from forerun.telemetry.gpu_device import Device, Gpu
 from forerun.telemetry.gpu_nvml import nvml_devices
@@ -21,18 +22,18 @@ _RESERVATION_SHARE = 0.7  # JAX takes 75% of a card in one step, and TensorFlow 
 _SHARED_BUSY_FRACTION = 0.1
 
 _MESSAGES = {
-    "vram_whole_device": "The driver does not say how much of {name} is this job's, so the "
+    Code.VRAM_WHOLE_DEVICE: "The driver does not say how much of {name} is this job's, so the "
     "figure is the rise in the whole device's use. Other programs can distort it.",
-    "vram_unknown": "The job used {name}, but its memory could not be read.",
-    "vram_reservation": "The job took most of {name} in one step, as JAX and TensorFlow do "
+    Code.VRAM_UNKNOWN: "The job used {name}, but its memory could not be read.",
+    Code.VRAM_RESERVATION: "The job took most of {name} in one step, as JAX and TensorFlow do "
     "whatever they need. If so, set XLA_PYTHON_CLIENT_PREALLOCATE=false or "
     "TF_FORCE_GPU_ALLOW_GROWTH=true to see the real need.",
-    "gpu_utilization_unknown": "The driver does not say how busy {name} is. MIG slices never do.",
-    "gpu_shared": "Other programs also used {name}. Its busy share includes their work, and "
+    Code.GPU_UTILIZATION_UNKNOWN: "The driver does not say how busy {name} is, as with MIG slices.",
+    Code.GPU_SHARED: "Other programs also used {name}. Its busy share includes their work, and "
     "they may have slowed the job.",
-    "unified_memory": "{name} shares the machine's memory, so the unified figure covers RAM and "
+    Code.UNIFIED_MEMORY: "{name} shares the machine's memory, so the unified figure covers RAM and "
     "GPU memory together. A memory limit may not hold for what the GPU takes.",
-    "gpu_unreadable": "The job opened {name}, which gives no readings, so its GPU figures are "
+    Code.GPU_UNREADABLE: "The job opened {name}, which gives no readings, so its GPU figures are "
     "unknown. Check that the vendor's tool (nvidia-smi, amd-smi) works.",
 }
 
@@ -101,7 +102,7 @@ class GpuWatch:
         notices = {code: a.device.gpu.name for a in used for code in sorted(a.codes)}
         blind = [account for account in self._accounts if account.baseline_bytes is None]
         if self._opened_by_job and blind and not used:
-            notices["gpu_unreadable"] = blind[0].device.gpu.name
+            notices[Code.GPU_UNREADABLE] = blind[0].device.gpu.name
         return GpuSummary(
             gpu_fraction=_fraction(self._busy_s(), wall_s),
             vram_bytes=self._peak_vram_bytes,
@@ -135,7 +136,7 @@ class GpuWatch:
                 continue
             account.add_busy_time(span_s)
             if len(new_pids - account.own_pids) > (0 if own else len(pids)):
-                account.codes.add("gpu_shared")
+                account.codes.add(Code.GPU_SHARED)
         sizes = [a.now_bytes for a in self._accounts if a.in_use and not a.device.gpu.unified]
         if known := [size for size in sizes if size is not None]:
             self._vram_bytes = sum(known)
@@ -180,10 +181,10 @@ class _Account:
         self.now_bytes: int | None = None
         self.peak_bytes: int | None = None
         self.busy_s: float | None = None
-        self.codes = {"unified_memory"} if device.gpu.unified else set()
+        self.codes = {Code.UNIFIED_MEMORY} if device.gpu.unified else set()
         # The reading lags by up to a second, so on an empty device it is the last job's.
         if self.baseline_pids and (device.busy_fraction() or 0) > _SHARED_BUSY_FRACTION:
-            self.codes.add("gpu_shared")
+            self.codes.add(Code.GPU_SHARED)
 
     def rise_bytes(self) -> int | None:
         used_bytes = self.device.used_bytes()
@@ -203,7 +204,7 @@ class _Account:
     def charge_by_difference(self) -> None:
         rise_bytes = self.rise_bytes()
         if not self.device.gpu.unified:
-            self.codes.add("vram_unknown" if rise_bytes is None else "vram_whole_device")
+            self.codes.add(Code.VRAM_UNKNOWN if rise_bytes is None else Code.VRAM_WHOLE_DEVICE)
         self._charge(rise_bytes)
 
     def charge_nothing(self) -> None:
@@ -214,9 +215,9 @@ class _Account:
         if (fraction := self.device.busy_fraction()) is not None:
             self.busy_s = (self.busy_s or 0.0) + fraction * span_s
         if self.busy_s is None:
-            self.codes.add("gpu_utilization_unknown")
+            self.codes.add(Code.GPU_UTILIZATION_UNKNOWN)
         else:
-            self.codes.discard("gpu_utilization_unknown")
+            self.codes.discard(Code.GPU_UTILIZATION_UNKNOWN)
 
     def use(self, wall_s: float) -> GpuUse:
         gpu = self.device.gpu
@@ -235,7 +236,7 @@ class _Account:
         capacity_bytes = self.device.gpu.capacity_bytes
         step_bytes = size_bytes - (self.now_bytes or 0)
         if capacity_bytes and step_bytes >= _RESERVATION_SHARE * capacity_bytes:
-            self.codes.add("vram_reservation")
+            self.codes.add(Code.VRAM_RESERVATION)
         self.now_bytes = size_bytes
         self.peak_bytes = max(self.peak_bytes or 0, size_bytes)
 

@@ -5,7 +5,8 @@ import resource
 import threading
 import time
 
-from forerun.domain.measurement import Measurement, Notice, Sample
+from forerun.domain.measurement import Measurement, Sample
+from forerun.domain.notices import Code, Notice
 from forerun.domain.units import KIB
 from forerun.telemetry import hierarchy
 from forerun.telemetry.contention import ContentionGauge
@@ -191,10 +192,10 @@ class Meter:
                 "This system does not say which of the job's pages are shared or backed by "
                 "files, so the RAM figure is approximate."
             )
-            notices.append(Notice("memory_approximate", message))
+            notices.append(Notice(Code.MEMORY_APPROXIMATE, message))
         if not io_known:
-            notices.append(Notice("disk_unknown", "The job's disk traffic could not be read."))
+            notices.append(Notice(Code.DISK_UNKNOWN, "The job's disk traffic could not be read."))
         if self._failure:
             message = f"Some samples were lost ({self._failure!r}), so peaks may be too low."
-            notices.append(Notice("samples_lost", message))
+            notices.append(Notice(Code.SAMPLES_LOST, message))
         return notices

@@ -15,6 +15,7 @@ from forerun.domain.estimates import (
 )
 from forerun.domain.forecast import Estimate, Evidence, Forecast, Phase
 from forerun.domain.measurement import Measurement
+from forerun.domain.notices import Code
 from forerun.domain.units import MIB, format_duration
 from forerun.estimators.ladder.laws import Laws
 from forerun.estimators.ladder.runs import Run, Runner, Size, named
@@ -197,21 +198,21 @@ def _shortfalls(runner: Runner, laws: Laws, context: ProbeSummary, lenient: bool
                 + (", far later than the smaller runs suggest. " if done else ". ")
                 + f"Check that these set the job's size, or raise --budget from {budget}."
             )
-            return [doubt("bound", "budget_spent", message)]
+            return [doubt(Code.BUDGET_SPENT, message)]
     wanting = [] if lenient else unvaried([run.size for run in done], runner.full)
     if len(done) < LEAST_RUNS or wanting:
         message = (
             f"The budget of {budget} allowed too few runs to show how the job grows with "
             f"{' and '.join(wanting or runner.full)}. Raise --budget."
         )
-        return [doubt("bound", "too_few_steps", message)]
+        return [doubt(Code.TOO_FEW_STEPS, message)]
     if len(laws.parts_at(runner.full)) == 1 and not lenient:
         message = (
             f"Up to {named(max(done, key=lambda run: runner.share(run.size)).size)} the job's time "
             "did not grow, so its growth can't be told. Check that these set the job's size, or "
             "raise --budget."
         )
-        return [doubt("bound", "no_growth_seen", message)]
+        return [doubt(Code.NO_GROWTH_SEEN, message)]
     return []
 
 
@@ -230,19 +231,19 @@ def _fit_doubts(runs: Sequence[Run], laws: Laws, wall: Estimate) -> list[Doubt]:
             "No simple law fits the smaller runs, so the job may grow in another way beyond them. "
             "--explain lists the runs; a larger --budget allows larger ones."
         )
-        found.append(doubt("low", "poor_fit", message))
+        found.append(doubt(Code.POOR_FIT, message))
     elif (spread := wall.high / wall.low) > WIDE_RATIO:
         message = (
             "The smaller runs fit several laws of growth, so the range is wide. "
             "A larger --budget may narrow it."
         )
         found.append(
-            doubt("low" if spread > 2 * WIDE_RATIO else "medium", "uncertain_law", message)
+            doubt(Code.UNCERTAIN_LAW, message, "low" if spread > 2 * WIDE_RATIO else "medium")
         )
     if (reach := wall.value / largest.wall_s) > FAR:
         message = (
             f"The job is {reach:,.0f} times longer than the longest run that was tried, and may "
             "outgrow a cache on the way. A larger --budget allows longer runs."
         )
-        found.append(doubt("medium", "far_reach", message))
+        found.append(doubt(Code.FAR_REACH, message))
     return found

@@ -16,8 +16,8 @@ from forerun.domain.estimates import (
     safe,
 )
 from forerun.domain.forecast import Estimate, Evidence, Forecast, Iteration, Phase, VramDetail
+from forerun.domain.notices import Code, Confidence
 from forerun.domain.units import MIB, format_bytes, format_duration
-from forerun.domain.workload import Confidence
 from forerun.estimators.leap import memory
 from forerun.estimators.leap.attempt import Attempt
 from forerun.estimators.leap.injection import probe_variables
@@ -144,13 +144,13 @@ def _wall(attempt: Attempt, wall_s: float, extra: Cost, doubts: list[Doubt]) -> 
     if extra.churn_s > MUCH_CHURN * wall_s:
         # Fresh pages also miss the caches, and in a virtual machine the host's page tables.
         low_s *= max(1 - CHURN_COST * extra.churn_s / wall_s, 0.1)
-    if "machine_busy" in codes:
+    if Code.MACHINE_BUSY in codes:
         low_s *= 1 - lost_share(attempt.outcome)
-    if "parallel_work" in codes:
+    if Code.PARALLEL_WORK in codes:
         low_s = min(low_s, seen.wall_s)
-    if "counter_not_moved" in codes or (not attempt.finished and not attempt.trace.leapt()):
+    if Code.COUNTER_NOT_MOVED in codes or (not attempt.finished and not attempt.trace.leapt()):
         known_s = seen.wall_s if attempt.outcome.stopped == "timeout" else 0.0
-        low_s = min(seen.wall_s, wall_s) if "counter_not_moved" in codes else max(low_s, known_s)
+        low_s = min(seen.wall_s, wall_s) if Code.COUNTER_NOT_MOVED in codes else max(low_s, known_s)
     return Estimate(value=wall_s, low=min(low_s, wall_s), high=plain.high)
 
 
@@ -168,14 +168,14 @@ def _time_doubts(
             f"is for all its iterations; the job may end after {format_duration(wall.low)}. "
             "A larger --budget may see it stop."
         )
-        found.append(doubt(if_shorter, "early_exit", message))
+        found.append(doubt(Code.EARLY_EXIT, message, if_shorter))
     if extra.miss_s > 0.2 * wall.value:
         message = (
             "Much of the time went to filling a cache, and the forecast assumes that its misses go "
             f"on. If they end, the job may take only {format_duration(wall.low)}. "
             "A larger --budget may see the cache fill."
         )
-        found.append(doubt(if_shorter, "cache_misses", message))
+        found.append(doubt(Code.CACHE_MISSES, message, if_shorter))
     if extra.churn_s > MUCH_CHURN * wall.value:
         message = (
             f"About {extra.churn_s / wall.value:.0%} of the time went to giving memory back to the "
@@ -183,14 +183,14 @@ def _time_doubts(
             f"{format_duration(wall.low)}. Setting MALLOC_TRIM_THRESHOLD_=1000000000 and "
             "MALLOC_MMAP_THRESHOLD_=33554432 for the job may make it fast every time."
         )
-        found.append(doubt(if_shorter, "memory_churn", message))
+        found.append(doubt(Code.MEMORY_CHURN, message, if_shorter))
     spread = (wall.value + Z_90 * extra.over_s) ** 2 / wall.value**2
     if spread > WIDE_RATIO:
         message = (
             "The iterations that were timed differ widely in cost, so the range is wide. "
             "Measure a whole run with `forerun run` if you need better."
         )
-        found.append(doubt("low" if spread > 2 * WIDE_RATIO else "medium", "uneven", message))
+        found.append(doubt(Code.UNEVEN, message, "low" if spread > 2 * WIDE_RATIO else "medium"))
     groups = [attempt.trace.roots, *(process.children for process in attempt.trace.processes())]
     side_by_side = (group for processes in groups for group in overlapping(processes))
     pooled = any(loop.batch for loop in leapt)
@@ -202,7 +202,7 @@ def _time_doubts(
             "Several processes skipped ahead side by side, and the slowest sets the forecast. "
             "If they wait for each other, or some end much sooner, the real time differs."
         )
-        found.append(doubt("medium", "parallel_leaps", message))
+        found.append(doubt(Code.PARALLEL_LEAPS, message))
     return found
 
 
@@ -228,12 +228,12 @@ def _growth_doubts(peak: memory.Peak, context: ProbeSummary) -> list[Doubt]:
         f"{format_bytes(peak.unseen_bytes)} of the peak is extrapolated from that growth."
     )
     if peak.opaque_bytes <= MUCH_OPAQUE * peak.size_bytes:
-        return [doubt("high", "memory_growth", message)]
+        return [doubt(Code.MEMORY_GROWTH, message)]
     message += (
         " What holds the memory could not be seen, so the growth may level off. "
         "Measure a longer run with `forerun run` to tell."
     )
-    return [doubt("medium", "memory_growth", message)]
+    return [doubt(Code.MEMORY_GROWTH, message, "medium")]
 
 
 def _vram(attempt: Attempt) -> tuple[Estimate | None, VramDetail | None]:

@@ -3,10 +3,10 @@
 import re
 from dataclasses import replace
 
+from forerun.domain.notices import Code, Trait
 from forerun.estimators.leap.attempt import Attempt
 from forerun.estimators.leap.injection import GuestConfig
 from forerun.estimators.leap.trace import SourceLine
-from forerun.estimators.leap.warnings import SHORTFALLS
 from forerun.estimators.probing.failures import is_jobs_own
 
 _NAMED_LINE = re.compile(r'File "([^"]+)", line (\d+)')
@@ -26,7 +26,7 @@ def next_orders(attempt: Attempt, left_s: float) -> GuestConfig | None:
         if named - orders.untouched and len(orders.untouched) < 3:
             return replace(orders, untouched=orders.untouched | named)
         return replace(orders, enter=False)
-    cured = (*SHORTFALLS, "counter_not_moved")
+    cured = (*(code for code in Code if Trait.SHORT_OUTPUT in code.traits), Code.COUNTER_NOT_MOVED)
     needed = {place for code, place in attempt.trace.notes if code in cured}
     if attempt.finished and not needed:
         return None

@@ -2,106 +2,86 @@
 
 from pathlib import Path
 
+from forerun.domain.notices import Code
 from forerun.domain.units import format_duration
 from forerun.estimators.leap.attempt import Attempt
 from forerun.estimators.leap.phases import where
 from forerun.estimators.probing.confidence import (
     Doubt,
-    Level,
     ceiling_doubts,
     doubt,
     measured_doubts,
 )
 from forerun.estimators.probing.failures import last_words
 
-# Running that loop whole would settle these.
-SHORTFALLS = ("short_container", "short_file", "short_result")
-
-_NOTES: dict[str, tuple[Level, str]] = {
-    "short_container": (
-        "bound",
+_NOTES: dict[str, str] = {
+    Code.SHORT_CONTAINER: (
         "The loop at {} builds data that could not be filled in, so later steps saw too little. "
-        "Raise --budget enough for that loop to finish.",
+        "Raise --budget enough for that loop to finish."
     ),
-    "short_file": (
-        "bound",
+    Code.SHORT_FILE: (
         "The loop at {} writes files that the job reads back, and the probe wrote only part of "
-        "them. Raise --budget enough for that loop to finish.",
+        "them. Raise --budget enough for that loop to finish."
     ),
-    "short_result": (
-        "bound",
+    Code.SHORT_RESULT: (
         "A later loop seems to go over what the loop at {} makes, and saw only the part that the "
-        "probe ran. Raise --budget enough for that loop to finish.",
+        "probe ran. Raise --budget enough for that loop to finish."
     ),
-    "counter_not_moved": (
-        "bound",
+    Code.COUNTER_NOT_MOVED: (
         "The counter that ends the loop at {} could not be moved. "
-        "Raise --budget enough for that loop to finish.",
+        "Raise --budget enough for that loop to finish."
     ),
-    "unlike_items": (
-        "medium",
+    Code.UNLIKE_ITEMS: (
         "The loop at {} goes over a short list, and some items were skipped. "
-        "If they differ in cost, the forecast is off; a larger --budget runs more of them.",
+        "If they differ in cost, the forecast is off; a larger --budget runs more of them."
     ),
-    "unplaced_branch": (
-        "medium",
+    Code.UNPLACED_BRANCH: (
         "The loop at {} has a periodic branch whose turn could not be worked out, "
-        "so its cost may be missing.",
+        "so its cost may be missing."
     ),
-    "unseen_branch": (
-        "low",
+    Code.UNSEEN_BRANCH: (
         "The branch at {} goes by the iteration's number in a way that could not be worked out, "
         "and the probe hardly saw it taken. Whatever it costs may be missing. A test such as "
-        "`step % n == 0`, written in the `if` itself, can be followed.",
+        "`step % n == 0`, written in the `if` itself, can be followed."
     ),
-    "parallel_work": (
-        "low",
+    Code.PARALLEL_WORK: (
         "Other threads or processes were at work beside the loop at {}. Their work was not "
-        "skipped with it, so it may be counted twice or not at all.",
+        "skipped with it, so it may be counted twice or not at all."
     ),
-    "library_loop": (
-        "medium",
+    Code.LIBRARY_LOOP: (
         "The loop at {} is in a library that forerun has no guide to, and was skipped like one of "
-        "yours. Work that depends on what it builds may be too short.",
+        "yours. Work that depends on what it builds may be too short."
     ),
-    "unknown_version": (
-        "high",
+    Code.UNKNOWN_VERSION: (
         "This version of {} is not built as forerun expects, so its loops were not skipped by "
-        "their guide. Please report the version.",
+        "their guide. Please report the version."
     ),
-    "unlike_trials": (
-        "medium",
+    Code.UNLIKE_TRIALS: (
         "The trials of the study at {} differ widely in cost. Its sampler may come to favour "
-        "cheap or dear ones, which the probe can't foresee.",
+        "cheap or dear ones, which the probe can't foresee."
     ),
-    "pruned_trials": (
-        "low",
+    Code.PRUNED_TRIALS: (
         "The study at {} prunes its trials, and will prune more as it learns. It may take far "
-        "less than the forecast; a larger --budget sees more of that.",
+        "less than the forecast; a larger --budget sees more of that."
     ),
-    "short_history": (
-        "medium",
+    Code.SHORT_HISTORY: (
         "The history of the study at {} was too slow to fill in, so its sampler and storage may "
-        "slow down more than the probe saw.",
+        "slow down more than the probe saw."
     ),
-    "pool_consumer": (
-        "medium",
+    Code.POOL_CONSUMER: (
         "The loop over the results of the pool at {} does much work itself. The forecast adds "
-        "that to the pool's time; with a core to spare, the job takes only the longer of the two.",
+        "that to the pool's time; with a core to spare, the job takes only the longer of the two."
     ),
-    "assertion_waived": (
-        "high",
-        "The assertion at {} failed on the probe's partial results, and was passed over.",
+    Code.ASSERTION_WAIVED: (
+        "The assertion at {} failed on the probe's partial results, and was passed over."
     ),
-    "cuda_missing": (
-        "high",
+    Code.CUDA_MISSING: (
         "The job looks for a GPU at {} and found none. These figures are for its CPU fallback, "
-        "and say nothing about a run on a GPU.",
+        "and say nothing about a run on a GPU."
     ),
-    "guest_fault": (
-        "medium",
+    Code.GUEST_FAULT: (
         "forerun could not follow the loop at {}, and let it run as it is. Please report this: "
-        "{error}",
+        "{error}"
     ),
 }
 
@@ -110,19 +90,14 @@ def doubts_of(attempt: Attempt, cwd: Path, budget_s: float) -> list[Doubt]:
     found = _stopped(attempt, cwd, budget_s)
     for code, place in dict(reversed(attempt.trace.notes)).items():
         if code in _NOTES:
-            level, message = _NOTES[code]
-            error = attempt.trace.faults.get(place)
-            found.append(
-                doubt(
-                    level, code, message.format(where(place, cwd).removesuffix(":0"), error=error)
-                )
-            )
+            at, error = where(place, cwd).removesuffix(":0"), attempt.trace.faults.get(place)
+            found.append(doubt(Code(code), _NOTES[code].format(at, error=error)))
     for command in attempt.unentered[:1]:
         message = (
             f"The probe could not enter `{command}`, so nothing in it was skipped. It needs "
             "Python 3.9 or newer, started without -I, -E or -S and with its environment kept."
         )
-        found.append(doubt("high", "python_not_entered", message))
+        found.append(doubt(Code.PYTHON_NOT_ENTERED, message))
     return found + measured_doubts(attempt.outcome)
 
 
@@ -140,7 +115,7 @@ def _stopped(attempt: Attempt, cwd: Path, budget_s: float) -> list[Doubt]:
             "Raise --budget, name the job's size with --knob or --dataset so that smaller runs "
             "can be tried, or measure a whole run with `forerun run`."
         )
-        return [doubt("bound", "budget_spent", message)]
+        return [doubt(Code.BUDGET_SPENT, message)]
     if not attempt.trace.leapt():
         return []
     what = "hung" if attempt.hung else f"failed with `{last_words(outcome.output, 1)}`"
@@ -148,7 +123,7 @@ def _stopped(attempt: Attempt, cwd: Path, budget_s: float) -> list[Doubt]:
         f"After iterations were skipped the job {what}, and there was no time to run them all. "
         "The real job may be sound, or may fail there too. Raise --budget to find out."
     )
-    return [doubt("bound", "failed_after_leap", message)]
+    return [doubt(Code.FAILED_AFTER_LEAP, message)]
 
 
 def _why_unfinished(attempt: Attempt, cwd: Path) -> str:

@@ -8,6 +8,7 @@ import msgspec
 
 from forerun.domain.forecast import Estimate, Evidence, Forecast, doubted
 from forerun.domain.history import Entry
+from forerun.domain.notices import Code
 from forerun.domain.units import MIB
 from forerun.domain.workload import Limits, LlmServer, Workload
 from forerun.estimators.llm import prompts
@@ -71,7 +72,7 @@ def estimate(
     )
     if (wall_s, ram_bytes) != said:
         message += " Its figures were far from this job's known runs, and were moved towards them."
-    return doubted(forecast, "low", "llm_guess", message)
+    return doubted(forecast, Code.LLM_GUESS, message)
 
 
 def prefers_probe(server: LlmServer, identity: Identity, scaled: Forecast, until_s: float) -> bool:

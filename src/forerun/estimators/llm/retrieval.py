@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from forerun.domain.errors import ForerunError
 from forerun.domain.history import Entry
-from forerun.domain.measurement import Notice
+from forerun.domain.notices import Notice
 from forerun.domain.workload import LlmServer
 from forerun.estimators.llm.client import embed
 from forerun.history.identity import Identity

@@ -6,6 +6,7 @@ from statistics import fmean
 from forerun.domain.errors import ForerunError
 from forerun.domain.forecast import Estimate, Evidence, Forecast, doubted
 from forerun.domain.history import Entry
+from forerun.domain.notices import Code
 from forerun.engine.session import Session
 from forerun.history.identity import arguments
 
@@ -48,7 +49,7 @@ def nearest_three(session: Session, route: list[str]) -> Forecast:
         "This is the mean of the nearest entries, which may be other jobs, sizes or machines, or "
         "from before a change. Use the default method for limits."
     )
-    return doubted(forecast, "low", "knn", message)
+    return doubted(forecast, Code.KNN, message)
 
 
 def _features(entry: Entry, session: Session) -> tuple[tuple[object, ...], dict[str, float]]:

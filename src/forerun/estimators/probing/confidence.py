@@ -2,25 +2,17 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Literal
 
 from forerun.domain.forecast import Estimate
-from forerun.domain.measurement import Measurement, Notice
+from forerun.domain.measurement import Measurement
+from forerun.domain.notices import Code, Confidence, Level, Notice, confidence_at, lowest
 from forerun.domain.units import format_bytes
-from forerun.domain.workload import Confidence
 from forerun.estimators.probing.context import ProbeSummary
 from forerun.sandbox.session import Outcome
-
-Level = Confidence | Literal["bound"]  # "bound": only lower bounds can be given
 
 # Threads that spin while they wait for each other can then be many times slower.
 VERY_BUSY = 0.3
 HARDLY_BUSY = 0.05  # as for a job that mostly waits
-_MEASURED: dict[str, Level] = {
-    "machine_busy": "medium",
-    "limit_not_enforced": "medium",
-    "sandbox_overhead": "medium",
-}
 
 
 @dataclass(frozen=True)
@@ -29,13 +21,13 @@ class Doubt:
     notice: Notice
 
 
-def doubt(level: Level, code: str, message: str) -> Doubt:
-    return Doubt(level, Notice(code, message))
+def doubt(code: Code, message: str, level: Level = "high") -> Doubt:
+    """`level` is for a case worse than its code's best."""
+    return Doubt(lowest(code.at_best, level), Notice(code, message))
 
 
 def confidence(doubts: Iterable[Doubt]) -> Confidence:
-    levels = {found.level for found in doubts}
-    return "low" if levels & {"bound", "low"} else "medium" if "medium" in levels else "high"
+    return confidence_at(*(found.level for found in doubts))
 
 
 def is_bounded(doubts: Iterable[Doubt]) -> bool:
@@ -52,12 +44,12 @@ def lost_share(outcome: Outcome) -> float:
 
 def measured_doubts(outcome: Outcome) -> list[Doubt]:
     """The meter's and the sandbox's warnings."""
-    levels = dict(_MEASURED)
-    if lost_share(outcome) > VERY_BUSY:
-        levels["machine_busy"] = "low"
-    elif lost_share(outcome) < HARDLY_BUSY:
-        levels["machine_busy"] = "high"
-    return [Doubt(levels.get(n.code, "high"), n) for n in outcome.measurement.warnings]
+    lost = lost_share(outcome)
+    busy: Level = "low" if lost > VERY_BUSY else "high" if lost < HARDLY_BUSY else "medium"
+    return [
+        Doubt(busy if notice.code == Code.MACHINE_BUSY else notice.at_best, notice)
+        for notice in outcome.measurement.warnings
+    ]
 
 
 def ceiling_doubts(outcome: Outcome, job: str = "The job") -> list[Doubt]:
@@ -67,10 +59,10 @@ def ceiling_doubts(outcome: Outcome, job: str = "The job") -> list[Doubt]:
             f"{job} ran out of memory: it needs more than {limit}. "
             "Try a larger --memory, or a machine with more."
         )
-        return [doubt("bound", "out_of_memory", message)]
+        return [doubt(Code.OUT_OF_MEMORY, message)]
     if outcome.stopped in ("disk", "processes"):
         what = "filled the disk" if outcome.stopped == "disk" else "started too many processes"
-        return [doubt("bound", "runaway", f"{job} was stopped before it {what}.")]
+        return [doubt(Code.RUNAWAY, f"{job} was stopped before it {what}.")]
     return []
 
 
@@ -84,15 +76,15 @@ def allocation_doubts(seen: Measurement, ram: Estimate, context: ProbeSummary) -
             f"The job will need more memory than {whose} {format_bytes(limit_bytes)}, "
             "and would be killed before it ends."
         )
-        found.append(doubt("medium", "exceeds_memory", message))
+        found.append(doubt(Code.EXCEEDS_MEMORY, message))
     if (context.limits.cpus or 0) > context.cpu_capacity_cores:
         message = (
             f"{context.limits.cpus:g} cores were asked about, but the probe had only "
             f"{context.cpu_capacity_cores:g}. More may change its time and memory."
         )
-        found.append(doubt("low", "too_few_cores", message))
+        found.append(doubt(Code.TOO_FEW_CORES, message))
     if (context.limits.gpus or context.workload.constraints.cuda) and seen.vram_bytes is None:
         asked = "GPUs were asked about" if context.limits.gpus else "The workload needs CUDA"
         message = f"{asked}, but the job used no GPU here. These are CPU figures."
-        found.append(doubt("low", "gpu_unused", message))
+        found.append(doubt(Code.GPU_UNUSED, message))
     return found

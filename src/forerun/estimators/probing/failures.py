@@ -12,16 +12,15 @@ _NETWORK = re.compile(
     r"name resolution|Name or service not known|Network is unreachable|Could not resolve host"
     r"|ConnectionError|URLError|gaierror|[Cc]ouldn't connect to|Error downloading"
 )
+_NO_MODULE = "ModuleNotFoundError|ImportError"
+_NO_CUDA = "no NVIDIA driver|not compiled with CUDA|No CUDA GPUs|no CUDA-capable"
 _REMEDIES = (
-    (r"ModuleNotFoundError|ImportError", "Check that the command names the job's own Python."),
+    (_NO_MODULE, "Check that the command names the job's own Python."),
     (
         r"CUDA out of memory|OutOfMemoryError|RESOURCE_EXHAUSTED",
         "It ran out of GPU memory here. Try a smaller batch, or a larger GPU.",
     ),
-    (
-        r"no NVIDIA driver|not compiled with CUDA|No CUDA GPUs|no CUDA-capable",
-        "It needs a CUDA GPU and found none. Run forerun on a machine that has one.",
-    ),
+    (_NO_CUDA, "It needs a CUDA GPU and found none. Run forerun on a machine that has one."),
     (r"MemoryError|Cannot allocate memory", "It asked for more memory than it could get here."),
     (
         r"EOFError: EOF when reading",
@@ -44,9 +43,7 @@ def last_words(output: str, lines: int = SHOWN_LINES) -> str:
 def is_jobs_own(output: str) -> bool:
     """True for a failure that no leap could have caused."""
     ending = last_words(output, 3)
-    return bool(
-        _NETWORK.search(ending) or re.search(_REMEDIES[0][0] + "|" + _REMEDIES[2][0], ending)
-    )
+    return bool(_NETWORK.search(ending) or re.search(f"{_NO_MODULE}|{_NO_CUDA}", ending))
 
 
 def job_failed(exit_code: int, wall_s: float, output: str, policy: Policy) -> ForerunError:

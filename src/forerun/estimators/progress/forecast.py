@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from forerun.domain.estimates import RAM_MARGIN, WIDE_RATIO, Z_90, at_least, drifting, mean, safe
 from forerun.domain.forecast import Estimate, Evidence, Forecast, Phase
 from forerun.domain.measurement import Sample
+from forerun.domain.notices import Code
 from forerun.domain.units import MIB, format_bytes, format_duration
 from forerun.estimators.probing.confidence import (
     Doubt,
@@ -109,36 +110,36 @@ def _doubts(watched: Watched, wall: Estimate, grown_bytes: float) -> list[Doubt]
     lead = f"The job's pace was read from {pace.gauge.name}"
     if pace.gauge.partial:
         message = f"{lead}, but {pace.gauge.partial}. {OTHER_WAYS}"
-        return [doubt("bound", "partial_progress", message)]
+        return [doubt(Code.PARTIAL_PROGRESS, message)]
     if pace.slowing:
         message = f"{lead}, and it kept slowing down. {OTHER_WAYS}"
-        return [doubt("bound", "slowing", message)]
+        return [doubt(Code.SLOWING, message)]
     found = []
     if not watched.streams:
         message = (
             f"{lead}. Any time or memory that it needs after that ends is missing. "
             "With --knob or --dataset, smaller runs are followed to their end."
         )
-        found.append(doubt("medium", "end_not_seen", message))
+        found.append(doubt(Code.END_NOT_SEEN, message))
     elif pace.gauge.readings and (share := pace.gauge.readings[-1].share) < TELLING_SHARE:
         message = (
             f"{lead}, over the first {share:.1%} of its input. If the rest is of another kind, "
             "the time differs."
         )
-        found.append(doubt("medium", "start_only", message))
+        found.append(doubt(Code.START_ONLY, message))
     if (spread := (wall.high or 0) / wall.low) > WIDE_RATIO:
         message = (
             f"The job's pace varied over the {format_duration(pace.to_s - pace.from_s)} that it "
             "was watched, so the range is wide. Measure a whole run with `forerun run` for better."
         )
-        found.append(doubt("low" if spread > 2 * WIDE_RATIO else "medium", "uneven", message))
+        found.append(doubt(Code.UNEVEN, message, "low" if spread > 2 * WIDE_RATIO else "medium"))
     if grown_bytes > max(0.1 * watched.outcome.measurement.ram_bytes, 16 * MIB):
         message = (
             f"Memory was still growing: {format_bytes(grown_bytes)} of the peak is extrapolated, "
             "and is too much if the growth ends."
         )
         found.append(
-            doubt("high" if watched.reserved_bytes else "medium", "memory_growth", message)
+            doubt(Code.MEMORY_GROWTH, message, "high" if watched.reserved_bytes else "medium")
         )
     return found
 

@@ -15,9 +15,10 @@ from forerun.domain.estimates import (
     safe,
     stretched,
 )
-from forerun.domain.forecast import REAL_RUN, Estimate, Evidence, Forecast, codes, doubted
+from forerun.domain.forecast import Estimate, Evidence, Forecast, codes, doubted
 from forerun.domain.history import Entry
 from forerun.domain.measurement import Measurement
+from forerun.domain.notices import Code, Trait
 from forerun.domain.units import format_duration
 
 RECENT_RUNS = 5
@@ -26,10 +27,6 @@ DISAGREE = 1.3
 NOTABLE_S = 0.5  # A smaller difference is a cache's doing.
 ERRATIC = 3  # A job with this many drifts that did not last is itself what varies.
 _PRIOR_RUNS = 2  # the weight of the usual noise, against the runs' own spread
-# These describe one probe or one request, and not the job.
-_PASSING = frozenset(("no_isolation", "network_used", "no_smaller_run"))
-_LASTING = frozenset(("cuda_missing", "gpu_unused", "too_few_cores"))
-_OF_RUNS = frozenset(("machine_busy", "limit_not_enforced"))
 
 
 @dataclass(frozen=True)
@@ -108,7 +105,7 @@ def _from_probe(probe: Entry, forecast: Forecast) -> Forecast:
         evidence=replace(
             forecast.evidence, probes=0, entries=(probe.id,), basis="an earlier probe"
         ),
-        warnings=tuple(notice for notice in forecast.warnings if notice.code not in _PASSING),
+        warnings=tuple(notice for notice in forecast.warnings if not notice.has(Trait.ONE_REQUEST)),
     )
 
 
@@ -135,8 +132,9 @@ def _from_runs(runs: Sequence[Entry], probe: Entry | None) -> Forecast:
         disk_written_bytes=last.disk_written_bytes,
         gpus=last.gpus,
         evidence=Evidence(
-            basis=f"{len(runs)} {REAL_RUN}{'s' * (len(runs) > 1)}",
+            basis=f"{len(runs)} real run{'s' * (len(runs) > 1)}",
             entries=tuple(run.id for run in reversed(runs)),
+            real_runs=len(runs),
         ),
     )
     if probed and probed.wall_s.value:
@@ -151,26 +149,25 @@ def _from_runs(runs: Sequence[Entry], probe: Entry | None) -> Forecast:
                     course=probed.evidence.course,
                 ),
             )
-        for notice in (n for n in probed.warnings if n.code in _LASTING):
-            at_best = "high" if notice.code == "cuda_missing" else probed.confidence
-            forecast = doubted(forecast, at_best, notice.code, notice.message)
-        if "early_exit" in codes(probed) and len(runs) < 3 and probed.wall_s.high:
+        for notice in (n for n in probed.warnings if n.has(Trait.LASTING)):
+            forecast = doubted(forecast, notice.code, notice.message)
+        if Code.EARLY_EXIT in codes(probed) and len(runs) < 3 and probed.wall_s.high:
             message = (
                 "The job can stop early, depending on its data, so another run may take up to "
                 f"{format_duration(probed.wall_s.high)}."
             )
-            forecast = doubted(_reaching(forecast, probed.wall_s.high), "medium", "varies", message)
+            forecast = doubted(_reaching(forecast, probed.wall_s.high), Code.VARIES, message)
     for notice in last.warnings:
-        if notice.code in _OF_RUNS and all(notice.code in _codes(m) for m in seen):
-            forecast = doubted(forecast, "medium", notice.code, notice.message)
+        if notice.has(Trait.DISTURBS) and all(notice.code in _codes(m) for m in seen):
+            forecast = doubted(forecast, notice.code, notice.message, "medium")
     shortest_s, longest_s = (pick(m.wall_s for m in seen) for pick in (min, max))
-    if differ(shortest_s, longest_s, 1.5) and "varies" not in codes(forecast):
+    if differ(shortest_s, longest_s, 1.5) and Code.VARIES not in codes(forecast):
         message = (
             f"Its runs took from {format_duration(shortest_s)} to {format_duration(longest_s)}. "
             "Size limits by the range's upper end."
         )
         wild = longest_s > 3 * shortest_s
-        forecast = doubted(forecast, "low" if wild else "medium", "varies", message)
+        forecast = doubted(forecast, Code.VARIES, message, "low" if wild else "medium")
     return forecast
 
 
@@ -181,7 +178,7 @@ def _codes(measurement: Measurement) -> set[str]:
 def _against(forecast: Forecast, probe: Entry, *, alone: bool) -> Forecast:
     """Real runs outrank a probe, but one that contradicts them is a reason for doubt."""
     assert forecast.wall_s.value and probe.wall_s and probe.forecast
-    if not differ(forecast.wall_s.value, probe.wall_s, DISAGREE) or "varies" in codes(forecast):
+    if not differ(forecast.wall_s.value, probe.wall_s, DISAGREE) or Code.VARIES in codes(forecast):
         return forecast
     if probe.forecast.confidence != "high":
         return forecast
@@ -190,7 +187,7 @@ def _against(forecast: Forecast, probe: Entry, *, alone: bool) -> Forecast:
         f"{'run' if alone else 'runs'} took {format_duration(forecast.wall_s.value)}. "
         "The range holds both. Another `forerun run` will settle it."
     )
-    return doubted(_reaching(forecast, probe.wall_s), "medium", "estimators_disagree", message)
+    return doubted(_reaching(forecast, probe.wall_s), Code.ESTIMATORS_DISAGREE, message)
 
 
 def _reaching(forecast: Forecast, time_s: float) -> Forecast:

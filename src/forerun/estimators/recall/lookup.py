@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from functools import cache
 
 from forerun.domain.files import Mark
-from forerun.domain.forecast import Forecast, codes
+from forerun.domain.forecast import Forecast, codes, has_trait
 from forerun.domain.history import Basis, Entry
+from forerun.domain.notices import Code, Trait
 from forerun.domain.plans import THREAD_VARIABLES
 from forerun.domain.units import KIB
 from forerun.domain.workload import Limits, Policy, Workload
@@ -22,7 +23,6 @@ MOST_OF_JOB = 12
 MOST_OF_FAMILY = 40
 MOST_TRIALS = 50
 LEAST_DATA_BYTES = 64 * KIB  # A smaller file may be settings, whose size says nothing.
-_BY_THE_LIMIT = frozenset(("exceeds_memory", "limit_watched"))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -94,11 +94,11 @@ class Recall:
         if same.method == "runs" or not same.probe or not same.probe.forecast:
             return None
         probed = same.probe.forecast
-        if probed.confidence != "high" and "machine_busy" in codes(probed):
+        if probed.confidence != "high" and Code.MACHINE_BUSY in codes(probed):
             return "The earlier probe was disturbed by other work."
         if probed.confidence != "high" and policy.budget_s > (same.probe.budget_s or 0):
             return "The earlier probe had doubts, and a smaller budget."
-        if codes(probed) & _BY_THE_LIMIT and limits != probed.limits:
+        if has_trait(probed, Trait.MEMORY_LIMIT) and limits != probed.limits:
             return "The earlier probe had another memory limit."
         return None
 
@@ -107,7 +107,7 @@ class Recall:
         tried = any(e.requested_bytes == limit_bytes and e.status == "finished" for e in self.valid)
         if limit_bytes and ram and (ram.high or 0) > limit_bytes and not tried:
             return "The job has not been tried under so tight a memory limit."
-        unused = found.vram_bytes is None and "gpu_unused" not in codes(found)
+        unused = found.vram_bytes is None and Code.GPU_UNUSED not in codes(found)
         if self._workload.constraints.cuda and unused:
             return "The workload needs CUDA, and the history's runs used no GPU."
         return None

@@ -8,8 +8,9 @@ from forerun.domain.errors import ForerunError
 from forerun.domain.estimates import RAM_MARGIN, START_NOISE_S, Z_90, safe
 from forerun.domain.forecast import Estimate, Evidence, Forecast, doubted
 from forerun.domain.history import ALL_TASKS_BYTES, Entry
+from forerun.domain.notices import Code, Confidence
 from forerun.domain.units import format_bytes, format_duration
-from forerun.domain.workload import Confidence, Limits
+from forerun.domain.workload import Limits
 from forerun.engine.session import new_id
 from forerun.history.store import Store
 
@@ -60,7 +61,7 @@ def from_runs(runs: list[Entry], name: str, machine: str, limits: Limits) -> For
         ),
     )
     for level, code, message in _doubts(forecast, done, killed, sized=bool(alike)):
-        forecast = doubted(forecast, level, code, message)
+        forecast = doubted(forecast, code, message, level)
     return forecast
 
 
@@ -124,35 +125,35 @@ def _doubts(
     for estimate, write, what in bounds:
         if estimate and estimate.value is None:
             message = f"A run {what} {write(estimate.low)}, beyond any that finished. Ask for more."
-            found.append(("low", "known_bound", message))
+            found.append(("low", Code.KNOWN_BOUND, message))
     if killed and ram and ram.value is not None:
         message = f"{len(killed)} of its runs ran out of memory, so some need more than this."
-        found.append(("medium", "known_bound", message))
+        found.append(("medium", Code.KNOWN_BOUND, message))
     if wall.high and wall.high > 1.7 * wall.low and len(done) > 1:
         message = (
             "Runs of this name differ widely, perhaps by their input. Size limits by the upper "
             "end, or probe the job itself."
         )
-        found.append(("low" if wall.high > 3 * wall.low else "medium", "varies", message))
+        found.append(("low" if wall.high > 3 * wall.low else "medium", Code.VARIES, message))
     if 0 < len(done) < ENOUGH_RUNS:
         message = f"Only {len(done)} of its runs finished, and their inputs are not known."
-        found.append(("medium", "few_runs", message))
+        found.append(("medium", Code.FEW_RUNS, message))
     if total_bytes := _all_tasks_bytes(done):
         message = (
             "The RAM figure is that of the largest task. All the tasks, on all nodes, took up "
             f"to {format_bytes(total_bytes)}, and the safe limit is for that."
         )
-        found.append(("medium", "several_tasks", message))
+        found.append(("medium", Code.SEVERAL_TASKS, message))
     if not sized:
         message = f"No run had {forecast.limits.cpus:g} cores, so these figures are for others."
-        found.append(("low", "other_cores", message))
+        found.append(("low", Code.OTHER_CORES, message))
     if any(r.requested_bytes and (r.ram_bytes or 0) > CACHE_FULL * r.requested_bytes for r in done):
         message = (
             "A run finished with its memory request all but full. That may be file cache, which "
             "some schedulers count, and is by itself no reason to ask for more."
         )
-        found.append(("medium", "maybe_cache", message))
+        found.append(("medium", Code.MAYBE_CACHE, message))
     for figure, what in ((ram, "memory"), (forecast.cpu_cores, "CPU use")):
         if figure is None:
-            found.append(("high", "not_recorded", f"The records have no figure for {what}."))
+            found.append(("high", Code.NOT_RECORDED, f"The records have no figure for {what}."))
     return found

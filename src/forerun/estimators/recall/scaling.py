@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 from forerun.domain.estimates import DRIFT, Z_90, times
 from forerun.domain.forecast import Estimate, Evidence, Forecast, doubted
+from forerun.domain.notices import Code
 from forerun.estimators.recall.blend import Blend
 from forerun.estimators.recall.loop_counts import COUNTING, JobSource
 from forerun.estimators.recall.repeats import repeated
@@ -81,7 +82,7 @@ def scaled(
         f"The job has not been tried at this size, and was scaled {how}. "
         "For a probe of it, add --fresh."
     )
-    return doubted(forecast, "medium", "scaled", message), error
+    return doubted(forecast, Code.SCALED, message), error
 
 
 def _point(wanted: Mapping[int, Argument], known: KnownSize) -> _Point | None:

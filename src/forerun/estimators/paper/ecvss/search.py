@@ -9,6 +9,7 @@ from tempfile import TemporaryDirectory
 from forerun.domain.errors import ForerunError, UsageError
 from forerun.domain.estimates import RAM_MARGIN, at_least, drifting, mean, safe
 from forerun.domain.forecast import Estimate, Forecast
+from forerun.domain.notices import Code
 from forerun.domain.units import format_duration
 from forerun.domain.workload import Method
 from forerun.estimators.ladder.forecast import forecast
@@ -97,7 +98,7 @@ def _forecast(runner: Runner, result: Result) -> Forecast:
         f"ECVSS ended with {result.outcome}. It extends a series of runs without regard to their "
         f"sizes; a scaling law through the same runs {check}. The default method is more accurate."
     )
-    found = doubt("medium" if agrees and law.confidence != "low" else "low", "ecvss", message)
+    found = doubt(Code.ECVSS, message, "medium" if agrees and law.confidence != "low" else "low")
     share = max(runner.share(run.size) for run in runner.finished)
     memories = {name: _memory(runner, law, state, name, share) for name in _MEMORIES}
     peak_cores = law.peak_cpu_cores or 0.0
@@ -145,6 +146,6 @@ def _bound(runner: Runner, law: Forecast) -> Forecast:
         law,
         confidence="low",
         wall_s=at_least(drifting(max(m.wall_s for m in seen), under_s=0, over_s=0)),
-        warnings=(doubt("bound", "too_few_steps", message).notice,),
+        warnings=(doubt(Code.TOO_FEW_STEPS, message).notice,),
         **memories,  # type: ignore[arg-type]
     )
