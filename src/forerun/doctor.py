@@ -11,7 +11,7 @@ from forerun.domain.checkup import Check, Checkup
 from forerun.domain.errors import ForerunError
 from forerun.domain.units import GIB, format_bytes
 
-_WAYS = {
+_BACKENDS = {
     "namespaces": "A job writes to throw-away overlays, and has its own processes and network.",
     "landlock": "A job writes only to a scratch copy of its folder.",
 }
@@ -32,13 +32,13 @@ def examine() -> Checkup:
     except ForerunError as error:
         system = Check(name="system", works=False, detail=_system(), remedy=error.message)
         return Checkup(can_probe=False, sandbox=None, checks=(system, _settings()))
-    ways = tuple(_ways())
-    sandbox = next((check.name for check in ways if check.works), None)
+    backends = tuple(_backends())
+    sandbox = next((check.name for check in backends if check.works), None)
     system = Check(name="system", works=True, detail=_system())
     return Checkup(
         can_probe=sandbox is not None,
         sandbox=sandbox,
-        checks=(system, _capacity(), *ways, *_limits(), *_gpus(), _settings()),
+        checks=(system, _capacity(), *backends, *_limits(), *_gpus(), _settings()),
     )
 
 
@@ -61,12 +61,12 @@ def _capacity() -> Check:
     return Check(name="capacity", works=True, detail=detail)
 
 
-def _ways() -> Iterator[Check]:
+def _backends() -> Iterator[Check]:
     from forerun.sandbox.backends import check_backends
 
     for status in check_backends():
-        detail = status.reason or _WAYS[status.way]
-        yield Check(name=status.way, works=status.works, detail=detail, remedy=status.remedy)
+        detail = status.reason or _BACKENDS[status.backend]
+        yield Check(name=status.backend, works=status.works, detail=detail, remedy=status.remedy)
 
 
 def _limits() -> Iterator[Check]:

@@ -8,7 +8,9 @@ import pytest
 from forerun.sandbox.backends import check_backends
 
 WAYS = (
-    [status.way for status in check_backends() if status.works] if sys.platform == "linux" else []
+    [status.backend for status in check_backends() if status.works]
+    if sys.platform == "linux"
+    else []
 )
 JOB = [sys.executable, "-c", "import sys; held = b'x' * (int(input()) << 20)"]
 

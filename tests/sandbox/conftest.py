@@ -50,11 +50,11 @@ def _identity(ordinary):
 
 
 @functools.cache
-def _why_not(way, ordinary, library):
+def _why_not(backend, ordinary, library):
     code = """
 from forerun.sandbox.backends import check_backends
 for status in check_backends():
-    print(status.way, status.reason or "")
+    print(status.backend, status.reason or "")
 """
     lines = subprocess.check_output(
         [_python(ordinary), "-c", code],
@@ -63,14 +63,14 @@ for status in check_backends():
         text=True,
         **_identity(ordinary),
     )
-    return dict(line.split(" ", 1) for line in lines.splitlines()).get(way)
+    return dict(line.split(" ", 1) for line in lines.splitlines()).get(backend)
 
 
 class Box:
     """A user with a home, a project folder and a scratch folder, all under /tmp."""
 
-    def __init__(self, top, library, way, *, ordinary, landlock_abi):
-        self.top, self.library, self.way, self.ordinary = top, library, way, ordinary
+    def __init__(self, top, library, backend, *, ordinary, landlock_abi):
+        self.top, self.library, self.backend, self.ordinary = top, library, backend, ordinary
         self.landlock_abi = landlock_abi
         self.python = _python(ordinary)
         self.home, self.cwd = top / "home", top / "home/project"
@@ -89,7 +89,7 @@ class Box:
         self.hand_over()
         command = (self.python, "-S", "-c", textwrap.dedent(code), *map(str, arguments))
         request = (
-            Policy(sandbox=self.way, network=network),
+            Policy(sandbox=self.backend, network=network),
             limits or Limits(),
             {"landlock_abi": self.landlock_abi, **options},
             Workload(command=command, cwd=self.cwd, env=self.env),
@@ -159,18 +159,18 @@ def readable_library():
     params=["namespaces", "namespaces-ordinary", "landlock", "landlock-ordinary-abi1"],
 )
 def box(request, readable_library):
-    way, *traits = request.param.split("-")
+    backend, *traits = request.param.split("-")
     if sys.platform != "linux":
         pytest.skip("the sandbox needs Linux")
     ordinary = "ordinary" in traits and os.geteuid() == 0
     if not _python(ordinary):
         pytest.skip("no Python 3.11 that an ordinary user can run")
-    if reason := _why_not(way, ordinary, readable_library):
+    if reason := _why_not(backend, ordinary, readable_library):
         pytest.skip(reason)
     made = Box(
         Path(tempfile.mkdtemp(dir="/tmp")),
         readable_library,
-        way,
+        backend,
         ordinary=ordinary,
         landlock_abi=1 if "abi1" in traits else None,
     )

@@ -1,4 +1,4 @@
-"""CUDA works inside each way. Needs an NVIDIA GPU and torch."""
+"""CUDA works inside each backend. Needs an NVIDIA GPU and torch."""
 
 import importlib.util
 import os
@@ -20,15 +20,15 @@ print("total", total.item())
 """
 
 
-@pytest.mark.parametrize("way", ["namespaces", "landlock"])
-def test_a_cuda_job_runs(way, tmp_path):
+@pytest.mark.parametrize("backend", ["namespaces", "landlock"])
+def test_a_cuda_job_runs(backend, tmp_path):
     if not os.path.exists("/dev/nvidiactl") or not importlib.util.find_spec("torch"):
         pytest.skip("needs an NVIDIA GPU and torch")
-    if reason := next(status.reason for status in check_backends() if status.way == way):
+    if reason := next(status.reason for status in check_backends() if status.backend == backend):
         pytest.skip(reason)
     workload = Workload(command=(sys.executable, "-c", JOB), cwd=tmp_path, env=os.environ)
 
-    with Sandbox(Policy(sandbox=way), Limits(gpus=1)) as sandbox:
+    with Sandbox(Policy(sandbox=backend), Limits(gpus=1)) as sandbox:
         job = sandbox.start(workload, timeout_s=60)
         job.wait(None)
         outcome = job.finish()

@@ -212,7 +212,7 @@ def test_a_large_folder_is_one_link_until_it_is_written_to(box):
 
 
 @pytest.mark.parametrize("box", ["landlock"], indirect=True)
-def test_a_job_that_mostly_waits_on_the_keeper_is_told_so(box):
+def test_a_job_that_mostly_waits_on_the_supervisor_is_told_so(box):
     outcome = box.run(
         "import os\nwhile True: os.close(os.open('f', os.O_CREAT | os.O_WRONLY))", timeout_s=2
     )

@@ -80,7 +80,7 @@ def test_host_sockets_hear_nothing_but_what_network_allows(box, network):
 def test_ranks_and_workers_talk_to_each_other(box):
     box.succeed(f"""
         import multiprocessing, os, socket, tempfile
-        host = socket.gethostname() if {box.way == "namespaces"} else "localhost"
+        host = socket.gethostname() if {box.backend == "namespaces"} else "localhost"
         for family, address in (
             (socket.AF_INET, (host, 0)),
             (socket.AF_UNIX, tempfile.mkdtemp() + "/listener"),

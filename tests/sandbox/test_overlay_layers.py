@@ -17,11 +17,11 @@ kernel.mount(None, "/", None, mounts.MS_REC | mounts.MS_PRIVATE)
 kernel.mount("tmpfs", f"{top}/cluster", "tmpfs", 0)
 for folder in (cwd, scratch, "cluster/data"):
     os.makedirs(f"{top}/{folder}", exist_ok=True)
-plan = protocol.JobSpec(
-    way="namespaces", command=("true",), cwd=f"{top}/{cwd}", env={}, network=False,
+spec = protocol.JobSpec(
+    backend="namespaces", command=("true",), cwd=f"{top}/{cwd}", env={}, network=False,
     folder=f"{top}/{scratch}", channel=top, procs_files=(), landlock_abi=None,
 )
-tree = overlays.OverlayTree(plan, privileged=privileged)
+tree = overlays.OverlayTree(spec, privileged=privileged)
 tree.table[f"{top}/cluster"] = kind
 try:
     tree.build()

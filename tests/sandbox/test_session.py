@@ -49,7 +49,7 @@ def test_the_channel_is_live_and_the_pids_are_the_jobs(sandbox, tmp_path):
 def test_each_start_has_a_fresh_view(sandbox, tmp_path):
     outputs = [run(sandbox, tmp_path, "sh", "-c", "echo a >> f; cat f").output for _ in range(2)]
 
-    assert outputs == ["a\n", "a\na\n" if sandbox.way == "none" else "a\n"]
+    assert outputs == ["a\n", "a\na\n" if sandbox.backend == "none" else "a\n"]
 
 
 def test_the_environment_is_the_workloads_and_helpers_ignore_it(sandbox, tmp_path, monkeypatch):
@@ -59,7 +59,7 @@ def test_the_environment_is_the_workloads_and_helpers_ignore_it(sandbox, tmp_pat
     lines = run(sandbox, tmp_path, "env", PYTHONPATH=str(tmp_path)).output.splitlines()
 
     found = dict(line.split("=", 1) for line in lines)
-    if sandbox.way == "landlock":
+    if sandbox.backend == "landlock":
         del found["TMPDIR"]
     assert found == {"PATH": os.defpath, "PYTHONPATH": str(tmp_path), "CUDA_VISIBLE_DEVICES": "0"}
 
@@ -79,7 +79,7 @@ def test_a_script_named_by_its_full_path_writes_beside_itself(sandbox, tmp_path)
     outcome = run(sandbox, tmp_path, sys.executable, str(script))
 
     assert outcome.measurement.exit_code == 0, outcome.output
-    assert (tmp_path / "o").exists() == (sandbox.way == "none")
+    assert (tmp_path / "o").exists() == (sandbox.backend == "none")
 
 
 def test_commands_that_cannot_start_are_named(sandbox, tmp_path):
@@ -102,9 +102,11 @@ def test_an_abandoned_scratch_folder_is_cleared_and_a_live_one_is_not(tmp_path, 
             assert not abandoned.exists()
 
 
-def test_with_no_working_way_the_job_is_refused_with_each_remedy(monkeypatch):
+def test_with_no_working_backend_the_job_is_refused_with_each_remedy(monkeypatch):
     monkeypatch.setattr(
-        session, "try_way", lambda way, _: BackendStatus(way, False, "No.", way[::-1])
+        session,
+        "try_backend",
+        lambda backend, _: BackendStatus(backend, False, "No.", backend[::-1]),
     )
 
     with pytest.raises(ForerunError) as raised, Sandbox(Policy(), Limits()):
@@ -125,7 +127,7 @@ def test_other_systems_are_told_so(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("way", "step", "code", "file", "remedy"),
+    ("backend", "step", "code", "file", "remedy"),
     [
         (
             "namespaces",
@@ -142,11 +144,11 @@ def test_other_systems_are_told_so(monkeypatch):
         ("landlock", "landlock", errno.ENOSYS, "other", "5.13"),
     ],
 )
-def test_a_failed_step_gets_its_own_remedy(tmp_path, way, step, code, file, remedy):
+def test_a_failed_step_gets_its_own_remedy(tmp_path, backend, step, code, file, remedy):
     (tmp_path / file).parent.mkdir(parents=True, exist_ok=True)
     (tmp_path / file).write_text("1\n")
 
-    status = diagnose(way, SetUpError(step, code, os.strerror(code)), tmp_path)
+    status = diagnose(backend, SetUpError(step, code, os.strerror(code)), tmp_path)
 
     assert not status.works
     assert remedy in status.remedy

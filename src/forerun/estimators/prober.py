@@ -69,7 +69,7 @@ def _climb(request: Probe) -> Forecast:
 def _automatically(request: Probe) -> Forecast:
     """The job at its full size first, since one run of it costs least and hides least."""
     workload, policy = request.workload, request.policy
-    sampled = workload.dataset is not None and request.sandbox.way != "none"
+    sampled = workload.dataset is not None and request.sandbox.backend != "none"
     may_shrink = bool(workload.knobs or sampled) and (
         policy.leap_with_network or not policy.network
     )

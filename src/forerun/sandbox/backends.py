@@ -1,4 +1,4 @@
-"""Which ways of isolating a job work here, found by trying them, and what to do if not."""
+"""Which backends of isolating a job work here, found by trying them, and what to do if not."""
 
 import errno
 import os
@@ -23,23 +23,23 @@ BACKENDS: tuple[Backend, ...] = ("namespaces", "landlock")
 
 @dataclass(frozen=True)
 class BackendStatus:
-    """`reason` and `remedy` are None for a way that works."""
+    """`reason` and `remedy` are None for a backend that works."""
 
-    way: Backend
+    backend: Backend
     works: bool
     reason: str | None = None
     remedy: str | None = None
 
 
 def check_backends() -> tuple[BackendStatus, ...]:
-    """Run `true` in each way, the preferred one first."""
+    """Run `true` in each backend, the preferred one first."""
     try:
         scratch = open_scratch()
     except ForerunError as error:
         reason, _, remedy = error.message.partition(". ")
-        return tuple(BackendStatus(way, False, reason + ".", remedy) for way in BACKENDS)
+        return tuple(BackendStatus(backend, False, reason + ".", remedy) for backend in BACKENDS)
     with closing(scratch):
-        return tuple(try_backend(way, scratch) for way in BACKENDS)
+        return tuple(try_backend(backend, scratch) for backend in BACKENDS)
 
 
 def open_scratch() -> "Scratch":
@@ -55,10 +55,10 @@ def open_scratch() -> "Scratch":
     return Scratch()
 
 
-def try_backend(way: Backend, scratch: "Scratch") -> BackendStatus:
+def try_backend(backend: Backend, scratch: "Scratch") -> BackendStatus:
     true = shutil.which("true", path=os.defpath)
-    plan = JobSpec(
-        way=way,
+    spec = JobSpec(
+        backend=backend,
         command=(true,) if true else (sys.executable, "-ISc", ""),
         cwd=str(scratch.channel),
         env={},
@@ -69,25 +69,25 @@ def try_backend(way: Backend, scratch: "Scratch") -> BackendStatus:
         landlock_abi=None,
     )
     try:
-        with closing(Supervisor(plan, scratch.lock_fd)) as keeper:
-            keeper.expect(protocol.READY)
-            keeper.order(protocol.GO)
-            keeper.expect(protocol.STARTED)
-            if exit_code := keeper.expect(protocol.ENDED)[0]:
+        with closing(Supervisor(spec, scratch.lock_fd)) as supervisor:
+            supervisor.expect(protocol.READY)
+            supervisor.send(protocol.GO)
+            supervisor.expect(protocol.STARTED)
+            if exit_code := supervisor.expect(protocol.ENDED)[0]:
                 raise SetUpError("start", 0, f"`true` ended with status {exit_code}")
     except SetUpError as error:
-        return diagnose(way, error)
-    return BackendStatus(way, True)
+        return diagnose(backend, error)
+    return BackendStatus(backend, True)
 
 
-def diagnose(way: Backend, error: SetUpError, root: Path = Path("/")) -> BackendStatus:
+def diagnose(backend: Backend, error: SetUpError, root: Path = Path("/")) -> BackendStatus:
     """Name the cause of a failed set-up and its narrowest fix. `root` holds /proc."""
-    explain = _explain_namespaces if way == "namespaces" else _explain_landlock
+    explain = _explain_namespaces if backend == "namespaces" else _explain_landlock
     reason, remedy = explain(error, root) or (
         f"The sandbox's set-up failed at {error}.",
         "If a security policy forbids that step, ask for it to be allowed; else report this.",
     )
-    return BackendStatus(way, False, reason, remedy)
+    return BackendStatus(backend, False, reason, remedy)
 
 
 def _explain_namespaces(error: SetUpError, root: Path) -> tuple[str, str] | None:

@@ -18,7 +18,7 @@ class Ceilings:
     memory_bytes: int
     tasks: int  # processes and threads
     disk_bytes: int
-    io_bytes_s: int | None = None  # of each disk, each way; only where asked for
+    io_bytes_s: int | None = None  # for reads and for writes of each disk; only where asked for
 
 
 def protective_ceilings(limits: Limits, scratch: Path) -> Ceilings:

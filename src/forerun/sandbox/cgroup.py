@@ -1,4 +1,4 @@
-"""A job's own cgroups: its limits, its accounts, and a way to end all of it."""
+"""A job's own cgroups: its limits, its accounts, and the means to end all of it."""
 
 import contextlib
 import errno
@@ -169,7 +169,7 @@ class JobCgroup:
     def _limit_io(self, rate: int) -> bool:
         disks = [read_text(link.with_name("dev")).strip() for link in _BLOCK.glob("*/device")]
         if "blkio" in self._by_controller:
-            files = [f"blkio.throttle.{way}_bps_device" for way in ("read", "write")]
+            files = [f"blkio.throttle.{kind}_bps_device" for kind in ("read", "write")]
             return sum(self._set("blkio", f, f"{disk} {rate}") for disk in disks for f in files) > 0
         if folder := self._by_controller.get("cpuacct"):
             write_setting(folder.parent / "cgroup.subtree_control", "+io")

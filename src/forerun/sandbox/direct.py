@@ -93,19 +93,19 @@ def _start_in(
     if cgroup.folders:
         # In v1, moving one thread skips a lock that costs some 10 ms, and a fork has only one.
         tasks = [folder / "tasks" for folder in cgroup.folders]
-        doors = tuple(tasks) if all(map(Path.exists, tasks)) else cgroup.procs_files
+        procs_files = tuple(tasks) if all(map(Path.exists, tasks)) else cgroup.procs_files
         started_s = time.monotonic()
         with contextlib.suppress(subprocess.SubprocessError):  # The kernel refused the move.
-            return _start(workload, env, doors), started_s, True
+            return _start(workload, env, procs_files), started_s, True
     env[_MARKER] = os.urandom(8).hex()
     started_s = time.monotonic()
     return _start(workload, env, ()), started_s, False
 
 
 def _start(
-    workload: Workload, env: Mapping[str, str], doors: tuple[Path, ...]
+    workload: Workload, env: Mapping[str, str], procs_files: tuple[Path, ...]
 ) -> subprocess.Popen[bytes]:
-    paths = [os.fsencode(door) for door in doors]
+    paths = [os.fsencode(file) for file in procs_files]
 
     def join() -> None:
         # Runs between fork and exec, where another thread's locks are stuck: system calls only.

@@ -39,7 +39,7 @@ class Jail:
         self.connection = Connection(ours.detach())
         shown = [*_system_paths(), *map(str, allowed)]
         others = self._scratch.folder.parent.glob("forerun-box-*")
-        plan = {
+        spec = {
             "root": str(self._scratch.job_folder()),
             "shown": shown,
             "hidden": [*map(str, hidden), *map(str, others)],
@@ -51,7 +51,7 @@ class Jail:
             self._process = start_helper("jail", pass_fds=[theirs.fileno()], stdout=sys.stderr)
         assert self._process.stdin
         with self._process.stdin:
-            self._process.stdin.write(json.dumps(plan).encode() + b"\n")
+            self._process.stdin.write(json.dumps(spec).encode() + b"\n")
 
     def close(self) -> None:
         """Politely first, so that a probe removes its cgroups."""

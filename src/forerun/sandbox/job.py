@@ -23,7 +23,7 @@ from forerun.telemetry.meter import Meter
 from forerun.telemetry.opens import FileWatch
 
 _WATCH_INTERVAL_S = 0.05
-_KILL_PATIENCE_S = 5.0
+_KILL_TIMEOUT_S = 5.0
 _KILLED = 137
 _NOTABLE_OVERHEAD_S = 0.25
 _NOTABLE_OVERHEAD_SHARE = 0.05
@@ -43,13 +43,13 @@ class Outcome:
 class Job:
     """Made by `Sandbox.start`. Its limits hold whether or not anyone waits for it.
 
-    In the Landlock way the job sees its files at `view_prefix` + their real path; elsewhere
+    In the Landlock backend the job sees its files at `view_prefix` + their real path; elsewhere
     `view_prefix` is empty.
     """
 
     def __init__(
         self,
-        plan: JobSpec,
+        spec: JobSpec,
         scratch: Scratch,
         limits: Limits,
         ceilings: Ceilings,
@@ -63,7 +63,7 @@ class Job:
         self._finishing = threading.Event()
         self._over = threading.Event()
         with ExitStack() as stack:
-            stack.callback(remove_tree, plan.folder)
+            stack.callback(remove_tree, spec.folder)
             stack.callback(scratch.note_cgroups, ())
             cgroup = stack.enter_context(
                 JobCgroup(
@@ -75,11 +75,11 @@ class Job:
             )
             scratch.note_cgroups(cgroup.folders)
             self._notices = _notices(cgroup, limits, scratch)
-            plan = plan._replace(procs_files=tuple(map(str, cgroup.procs_files)))
-            self._keeper = stack.enter_context(closing(Supervisor(plan, scratch.lock_fd)))
+            spec = spec._replace(procs_files=tuple(map(str, cgroup.procs_files)))
+            self._supervisor = stack.enter_context(closing(Supervisor(spec, scratch.lock_fd)))
             if gpu := GpuWatch.open():
                 stack.callback(gpu.close)
-            parent_pid, prefix = self._keeper.expect(protocol.READY)
+            parent_pid, prefix = self._supervisor.expect(protocol.READY)
             self.view_prefix: str = prefix
             self._meter = Meter(
                 parent_pid, counters=cgroup.counters, include_root=False, keep_samples=True, gpu=gpu
@@ -91,8 +91,8 @@ class Job:
                     watched[0], root=f"/proc/{parent_pid}/root", prefix=prefix
                 )
                 stack.callback(lambda: watched[1].add(opens.stop()))
-            self._keeper.order(protocol.GO)
-            self.started_at_s: float = self._keeper.expect(protocol.STARTED)[0]
+            self._supervisor.send(protocol.GO)
+            self.started_at_s: float = self._supervisor.expect(protocol.STARTED)[0]
             self._meter.start()
             if files:
                 files.start(self._meter.pids)
@@ -115,7 +115,7 @@ class Job:
 
     def fresh_output(self) -> str:
         """What the job has printed since the last call."""
-        return self._keeper.fresh_output()
+        return self._supervisor.fresh_output()
 
     def samples(self) -> tuple[Sample, ...]:
         return tuple(self._meter.samples)
@@ -131,7 +131,7 @@ class Job:
             measurement = self._meter.stop(exit_code, ended_at_s - self.started_at_s, rusage)
             if not self._stopped and self._watch.breach() == "memory":
                 self._stopped = "memory"
-        output = self._keeper.output
+        output = self._supervisor.output
         self._outcome = Outcome(
             measurement=replace(
                 measurement,
@@ -155,27 +155,29 @@ class Job:
                 if not (ended or self._stopped) and time.monotonic() >= deadline_s:
                     self._stopped = "timeout"
         finally:
-            self._keeper.order(protocol.STOP)  # After a normal end too, for what it left behind.
+            self._supervisor.send(protocol.STOP)  # After a normal end too, for what it left behind.
             if not ended:
-                self._await_end(_KILL_PATIENCE_S)
+                self._await_end(_KILL_TIMEOUT_S)
             self._over.set()
 
     def _await_end(self, timeout_s: float) -> bool:
-        report = self._keeper.report(max(timeout_s, 0))
+        report = self._supervisor.report(max(timeout_s, 0))
         if report:
             self._end = (report[1], report[2], resource.struct_rusage(report[3]))
-            self._notices += _overhead(keeper_cpu_s=report[4], wall_s=report[2] - self.started_at_s)
+            self._notices += _overhead(
+                supervisor_cpu_s=report[4], wall_s=report[2] - self.started_at_s
+            )
         return report is not None
 
 
-def _overhead(*, keeper_cpu_s: float, wall_s: float) -> list[Notice]:
-    """The job waits while the keeper judges a call or copies a file for it."""
-    if keeper_cpu_s < max(_NOTABLE_OVERHEAD_S, _NOTABLE_OVERHEAD_SHARE * wall_s):
+def _overhead(*, supervisor_cpu_s: float, wall_s: float) -> list[Notice]:
+    """The job waits while the supervisor judges a call or copies a file for it."""
+    if supervisor_cpu_s < max(_NOTABLE_OVERHEAD_S, _NOTABLE_OVERHEAD_SHARE * wall_s):
         return []
     message = (
-        f"Guarding the job's file and socket calls took {keeper_cpu_s / wall_s:.0%} of the probe's "
-        "time, so the real job may be faster. The namespaces sandbox guards far fewer calls; "
-        "`forerun doctor` says whether it works here."
+        f"Guarding the job's file and socket calls took {supervisor_cpu_s / wall_s:.0%} of the "
+        "probe's time, so the real job may be faster. The namespaces sandbox guards far fewer "
+        "calls; `forerun doctor` says whether it works here."
     )
     return [Notice(Code.SANDBOX_OVERHEAD, message)]
 

@@ -1,4 +1,4 @@
-"""Start the sandbox's own processes, and talk to a keeper."""
+"""Start the sandbox's own processes, and talk to a supervisor."""
 
 import os
 import select
@@ -16,8 +16,8 @@ from forerun.sandbox.helper.protocol import JobSpec
 OUTPUT_TAIL_BYTES = 64 * 2**10
 _MOST_FRESH_BLOCKS = 256
 _FRESH_BLOCK_BYTES = 16 * 2**10
-_SET_UP_PATIENCE_S = 60.0
-_EXIT_PATIENCE_S = 10.0
+_SET_UP_TIMEOUT_S = 60.0
+_EXIT_TIMEOUT_S = 10.0
 # An empty stand-in for the top package, so that nothing but the helper's own modules is imported.
 _BOOTSTRAP = (
     "import sys; top = sys.modules['forerun'] = type(sys)('forerun'); top.__path__ = [{top!r}]; "
@@ -42,7 +42,7 @@ def start_helper(module: str, *arguments: str, **options: Any) -> subprocess.Pop
 
 
 class SetUpError(Exception):
-    """The keeper could not start the job."""
+    """The supervisor could not start the job."""
 
     def __init__(self, step: str, errno: int, text: str) -> None:
         super().__init__(f"{step}: {text}")
@@ -52,7 +52,7 @@ class SetUpError(Exception):
 class Supervisor:
     """Forerun's end of `protocol`. It also keeps the tail of the job's output."""
 
-    def __init__(self, plan: JobSpec, lock_fd: int) -> None:
+    def __init__(self, spec: JobSpec, lock_fd: int) -> None:
         self._reports, reports_in = os.pipe()
         self._output, output_in = os.pipe()
         self._tail = bytearray()
@@ -72,7 +72,7 @@ class Supervisor:
             os.close(output_in)
         self._reader = threading.Thread(target=self._drain, name="forerun-output", daemon=True)
         self._reader.start()
-        self.order(*plan)
+        self.send(*spec)
 
     @property
     def output(self) -> str:
@@ -83,20 +83,20 @@ class Supervisor:
         blocks = [self._fresh.popleft() for _ in range(len(self._fresh))]
         return b"".join(blocks)[-OUTPUT_TAIL_BYTES:].decode(errors="replace")
 
-    def order(self, *message: object) -> None:
+    def send(self, *message: object) -> None:
         assert self._process.stdin
         with suppress(ValueError):  # Closed by another thread.
             protocol.send(self._process.stdin.fileno(), *message)
 
     def report(self, timeout_s: float) -> tuple[Any, ...] | None:
-        """The next report: None if there is none yet, () if the keeper is gone."""
+        """The next report: None if there is none yet, () if the supervisor is gone."""
         poll = select.poll()
         poll.register(self._reports, select.POLLIN)
         return protocol.receive(self._reports) if poll.poll(timeout_s * 1000) else None
 
     def expect(self, kind: int) -> tuple[Any, ...]:
         """The fields of the next report of the set-up."""
-        report = self.report(_SET_UP_PATIENCE_S)
+        report = self.report(_SET_UP_TIMEOUT_S)
         if report is None:
             raise SetUpError("start", 0, "the set-up hangs, as it does on a stale network mount")
         if not report:
@@ -107,14 +107,14 @@ class Supervisor:
         return report[1:]
 
     def close(self) -> None:
-        """End the keeper, and with it every process of the job."""
+        """End the supervisor, and with it every process of the job."""
         if self._closed:
             return
         self._closed = True
         assert self._process.stdin
         self._process.stdin.close()
         try:
-            self._process.wait(_EXIT_PATIENCE_S)
+            self._process.wait(_EXIT_TIMEOUT_S)
         except subprocess.TimeoutExpired:
             self._process.kill()
         self._reader.join(1.0)

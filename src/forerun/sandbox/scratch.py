@@ -20,7 +20,7 @@ _HOLDS_OVERLAYS = ("ext2", "ext3", "ext4", "xfs", "btrfs", "f2fs", "zfs", "bcach
 
 
 class Scratch:
-    """Removed by `close`; failing that by a janitor process; failing that by the next start."""
+    """Removed by `close`; failing that by a cleanup process; failing that by the next start."""
 
     def __init__(self) -> None:
         parent, file_system = _best_parent()
@@ -30,7 +30,7 @@ class Scratch:
         self.lock_fd = os.open(self.folder, os.O_RDONLY)
         with suppress(OSError):  # Some file systems have no locks.
             fcntl.flock(self.lock_fd, fcntl.LOCK_SH)
-        self._janitor = start_helper(
+        self._cleanup = start_helper(
             "cleanup", str(self.folder), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
         )
         self.note_cgroups(())
@@ -55,8 +55,8 @@ class Scratch:
         finally:
             os.close(self.lock_fd)
             if not self.folder.exists():
-                self._janitor.kill()
-            self._janitor.communicate()
+                self._cleanup.kill()
+            self._cleanup.communicate()
 
 
 def _best_parent() -> tuple[str, str]:

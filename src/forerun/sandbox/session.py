@@ -35,7 +35,7 @@ class Sandbox:
     `files` gathers what the jobs opened, where the policy keeps a history.
     """
 
-    way: Backend
+    backend: Backend
     channel: Path
 
     def __init__(
@@ -60,7 +60,7 @@ class Sandbox:
         with ExitStack() as stack:
             self._scratch = stack.enter_context(closing(open_scratch()))
             self.channel = self._scratch.channel
-            self._choose_way()
+            self._choose_backend()
             self._cleanup = stack.pop_all()
         return self
 
@@ -78,28 +78,28 @@ class Sandbox:
         ceilings = replace(ceilings, io_bytes_s=self._io_bytes_s, memory_bytes=most_bytes)
         while True:
             try:
-                plan = self._plan(workload, sample)
+                spec = self._spec(workload, sample)
                 watched = (workload, self.files) if self._policy.history else None
-                job = Job(plan, self._scratch, self._limits, ceilings, timeout_s, watched)
+                job = Job(spec, self._scratch, self._limits, ceilings, timeout_s, watched)
             except SetUpError as error:
                 if error.step == "exec" and error.errno == errno.ENOEXEC and _is_script(workload):
                     return self.start(_through_shell(workload), timeout_s=timeout_s, sample=sample)
-                if error.step in ("exec", "cwd", "stdin", "cgroup") or self.way == "none":
+                if error.step in ("exec", "cwd", "stdin", "cgroup") or self.backend == "none":
                     raise _start_error(workload, error) from error
-                # A way that works for `true` may still fail on this job's working folder.
-                self._failures.append(diagnose(self.way, error))
-                self._choose_way()
+                # A backend that works for `true` may still fail on this job's working folder.
+                self._failures.append(diagnose(self.backend, error))
+                self._choose_backend()
             else:
                 self._cleanup.callback(job.finish)
                 return job
 
-    def _choose_way(self) -> None:
+    def _choose_backend(self) -> None:
         while self._untried:
-            self.way = self._untried.pop(0)
-            if self.way == "none" or (status := try_backend(self.way, self._scratch)).works:
+            self.backend = self._untried.pop(0)
+            if self.backend == "none" or (status := try_backend(self.backend, self._scratch)).works:
                 return
             self._failures.append(status)
-        causes = "".join(f"\n{s.way}: {s.reason} {s.remedy}" for s in self._failures)
+        causes = "".join(f"\n{s.backend}: {s.reason} {s.remedy}" for s in self._failures)
         raise ForerunError(
             "no_sandbox",
             f"The job was not tried, because it can't be isolated here.{causes}\n"
@@ -107,20 +107,20 @@ class Sandbox:
             "half-made results.",
         )
 
-    def _plan(self, workload: Workload, sample: Path | None) -> JobSpec:
-        stand_ins = []
+    def _spec(self, workload: Workload, sample: Path | None) -> JobSpec:
+        substitutes = []
         if sample and workload.dataset:
-            if self.way == "none":
+            if self.backend == "none":
                 raise UsageError(
                     "A sample can take the dataset's place only in a sandbox. "
                     "Drop --sandbox none, or name the job's size with --knob."
                 )
-            stand_ins.append((os.path.realpath(workload.dataset), str(sample)))
+            substitutes.append((os.path.realpath(workload.dataset), str(sample)))
         env = dict(workload.env)
         if self._limits.gpus is not None:
             env |= limit_gpus(self._limits.gpus, env)
         return JobSpec(
-            way=self.way,
+            backend=self.backend,
             command=tuple(workload.command),
             cwd=os.path.realpath(workload.cwd),
             env=env,
@@ -129,7 +129,7 @@ class Sandbox:
             channel=str(self.channel),
             procs_files=(),
             landlock_abi=self._landlock_abi,
-            stand_ins=tuple(stand_ins),
+            substitutes=tuple(substitutes),
             stdin=str(workload.stdin or os.devnull),
         )
 

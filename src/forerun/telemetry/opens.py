@@ -18,7 +18,7 @@ from inotify_simple import Event, INotify, flags
 from forerun.domain.files import FileUse
 from forerun.domain.workload import Workload
 from forerun.telemetry.kernel_files import read_text
-from forerun.telemetry.watch_roots import haunts
+from forerun.telemetry.watch_roots import watch_roots
 
 _EVENTS = flags.CLOSE_NOWRITE | flags.CLOSE_WRITE | flags.CREATE | flags.MOVED_TO | flags.ONLYDIR
 _MOST_EVENTS = 2000  # in one folder, which from then on counts as a whole
@@ -40,7 +40,7 @@ class FileWatch:
         self._thread: threading.Thread | None = None
         self._inotify: INotify | None = None
         self._cwd_fd: int | None = None
-        folders = haunts(workload)
+        folders = watch_roots(workload)
         with suppress(OSError):  # Out of watches: the looks at /proc remain.
             # The view goes when the job ends, and its last events are read after that.
             self._cwd_fd = os.open(self._view + self._cwd, os.O_PATH | os.O_CLOEXEC)

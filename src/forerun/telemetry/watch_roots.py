@@ -18,7 +18,7 @@ _MOST_NAMES = 2000  # in one folder
 _NOT_THE_USERS = ("node_modules", "site-packages", "dist-packages", "proc", "sys", "dev")
 
 
-def haunts(workload: Workload) -> list[str]:
+def watch_roots(workload: Workload) -> list[str]:
     """Its own tree, the trees that its command names, and the top of its Python's packages."""
     cwd = os.path.realpath(workload.cwd)
     sites = list(_package_folders(workload))

@@ -78,7 +78,7 @@ def test_a_job_that_is_short_at_any_size_is_run_whole(predict):
 @pytest.mark.parametrize("way", ["namespaces", "landlock"])
 @pytest.mark.parametrize("kind", ["table", "folder"])
 def test_a_sample_takes_the_datasets_place(tmp_path, way, kind):
-    if not any(status.way == way and status.works for status in check_backends()):
+    if not any(status.backend == way and status.works for status in check_backends()):
         pytest.skip(f"the {way} sandbox does not work here")
     if kind == "table":
         (tmp_path / "data").write_text("x\n" + "1\n" * 2000)

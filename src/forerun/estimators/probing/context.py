@@ -66,7 +66,7 @@ class Probe:
             workload=self.workload,
             limits=self.limits,
             budget_s=self.policy.budget_s,
-            sandbox=self.sandbox.way,
+            sandbox=self.sandbox.backend,
             probes=self.runs,
             cost_s=time.monotonic() - self.began_s,
             ram_capacity_bytes=machine.memory_bytes,

@@ -79,7 +79,7 @@ def watch_progress(probe: Probe) -> Forecast:
 
 def _tour(probe: Probe, watch: GaugeWatch) -> InputSampler | None:
     """Only where the broken archive is thrown away, and no thread reads ahead of the work."""
-    isolated = probe.sandbox.way != "none" and not probe.policy.network
+    isolated = probe.sandbox.backend != "none" and not probe.policy.network
     gauges, reading = list(watch.offsets.gauges()), watch.offsets.reading
     # A shell that redirected the input holds it too, with the same offset.
     if not (isolated and watch.programs.compresses and len({f.identity for f in reading}) == 1):

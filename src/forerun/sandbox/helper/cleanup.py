@@ -1,6 +1,6 @@
 """Clears a scratch folder and its cgroups after forerun was killed.
 
-Forerun and its keepers share a lock on the folder, so a folder that can be locked is abandoned.
+Forerun and its supervisors share a lock on the folder, so a folder that can be locked is abandoned.
 """
 
 import fcntl
@@ -14,7 +14,7 @@ from forerun.sandbox.helper.files import entries, remove_tree
 
 CGROUPS_FILE = "cgroups"
 LEFTOVERS_FILE = "leftovers"  # What a job made in the host's /dev/shm.
-_CGROUP_PATIENCE_S = 5.0
+_CGROUP_TIMEOUT_S = 5.0
 
 
 def main() -> None:
@@ -47,7 +47,7 @@ def _remove_cgroup(folder: str) -> None:
     for entry in entries(folder):
         if entry.is_dir(follow_symlinks=False):
             _remove_cgroup(entry.path)
-    deadline_s = time.monotonic() + _CGROUP_PATIENCE_S
+    deadline_s = time.monotonic() + _CGROUP_TIMEOUT_S
     while os.path.exists(f"{folder}/cgroup.procs") and time.monotonic() < deadline_s:
         for pid in map(int, _read(f"{folder}/cgroup.procs", b"\n")):
             if pid > 0:  # 0 stands for a process of another PID namespace.

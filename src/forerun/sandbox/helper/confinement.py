@@ -1,4 +1,4 @@
-"""What the ways have in common."""
+"""What the backends have in common."""
 
 import _socket
 import errno
@@ -12,16 +12,16 @@ _REFUSED = ("add_key", "request_key", "keyctl", "io_uring_setup")
 
 
 class Confinement:
-    """Made in the keeper, before the job is forked."""
+    """Made in the supervisor, before the job is forked."""
 
     needs_filter = False
 
-    def __init__(self, plan: JobSpec) -> None:
-        self.plan = plan
+    def __init__(self, spec: JobSpec) -> None:
+        self.spec = spec
         self.prefix = ""  # What the job's paths have in front of the real ones.
         self.judges: dict[str, seccomp.Judge] = {}
         self.rules = dict.fromkeys(_REFUSED, seccomp.refuse(errno.ENOSYS))
-        if not plan.network:  # A network namespace doesn't hold back every family: vsock, say.
+        if not spec.network:  # A network namespace doesn't hold back every family: vsock, say.
             allow, refuse = seccomp.always(seccomp.ALLOW), seccomp.refuse(errno.EAFNOSUPPORT)
             self.rules["socket"] = seccomp.if_one_of(0, _LOCAL_FAMILIES, allow, refuse)
 

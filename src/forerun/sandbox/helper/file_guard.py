@@ -1,4 +1,4 @@
-"""Judges the calls that change files, in the Landlock way.
+"""Judges the calls that change files, in the Landlock backend.
 
 It makes the view's copies just before they are written to, and refuses what Landlock lets through:
 changes of mode, owner, times and attributes, truncation on old kernels, and changes to other
@@ -66,7 +66,7 @@ def is_plain_rename(call: Syscall) -> bool:
 
 
 class FileGuard:
-    """`leftovers` is a file that lists what the job made in /dev/shm, for the janitor."""
+    """`leftovers` is a file that lists what the job made in /dev/shm, for the cleanup process."""
 
     def __init__(
         self, view: View, writable: tuple[str, ...], leftovers: str, *, landlock_abi: int

@@ -13,15 +13,15 @@ from forerun.sandbox.helper.protocol import SetUpStep, StepError
 
 def main() -> NoReturn:
     """One line of JSON on standard input says what to show and to run. SIGTERM is passed on."""
-    plan = json.loads(sys.stdin.buffer.readline())
+    spec = json.loads(sys.stdin.buffer.readline())
     try:
         namespaces.unshare(namespaces.NEW_MOUNTS | namespaces.NEW_PIDS)
         if not (child := os.fork()):
             kernel.prctl(kernel.PR_SET_PDEATHSIG, signal.SIGKILL)
             with SetUpStep("mount"):
-                _furnish(plan["root"], plan["shown"], plan["hidden"], plan["scratch"])
+                _build_root(spec["root"], spec["shown"], spec["hidden"], spec["scratch"])
             with SetUpStep("exec"):
-                os.execve(plan["command"][0], plan["command"], plan["env"])
+                os.execve(spec["command"][0], spec["command"], spec["env"])
     except StepError as error:
         sys.exit(f"{error.args[0]}: {error.args[2]}")
     os.closerange(3, 1024)
@@ -29,7 +29,7 @@ def main() -> NoReturn:
     os._exit(os.waitpid(child, 0)[1] and 1)
 
 
-def _furnish(root: str, shown: list[str], hidden: list[str], scratch: str) -> None:
+def _build_root(root: str, shown: list[str], hidden: list[str], scratch: str) -> None:
     kernel.mount(None, "/", None, mounts.MS_REC | mounts.MS_PRIVATE)
     table, plain = mounts.mount_table(), mounts.MS_NOSUID | mounts.MS_NODEV
     # A folder that is shown may hold this one, and must not show it again within itself.

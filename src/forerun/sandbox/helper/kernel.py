@@ -70,7 +70,7 @@ def drop_privileges() -> None:
         try:
             if not _HARMLESS_CAPABILITIES >> bit & 1:
                 prctl(_PR_CAPBSET_DROP, bit)
-        except OSError:  # Past the last one, or not ours to drop; no_new_privs holds either way.
+        except OSError:  # Past the last one, or not ours to drop; no_new_privs holds regardless.
             break
     kept = _capabilities()[1] & _HARMLESS_CAPABILITIES
     syscall(126 if X86_64 else 91, _capability_header(), struct.pack("6I", kept, kept, 0, 0, 0, 0))

@@ -1,4 +1,4 @@
-"""The Landlock way: the job may write only to a scratch view, and the keeper judges the rest."""
+"""The Landlock backend: the job may write only to a scratch view of the files."""
 
 import errno
 import os
@@ -26,24 +26,24 @@ _OUTPUT_VARIABLES = ("HF_HOME", "TORCH_HOME", "KERAS_HOME", "MPLCONFIGDIR", "PYT
 class Landlock(Confinement):
     needs_filter = True
 
-    def __init__(self, plan: JobSpec) -> None:
-        super().__init__(plan)
+    def __init__(self, spec: JobSpec) -> None:
+        super().__init__(spec)
         with SetUpStep("landlock"):
             newest = kernel.syscall(_CREATE_RULESET, None, 0, 1)
-        self._abi = min(newest, plan.landlock_abi or newest)
+        self._abi = min(newest, spec.landlock_abi or newest)
         with SetUpStep("view"):
-            view = View(f"{plan.folder}/root", plan.cwd)
-            for path, stand_in in plan.stand_ins:
-                view.put(path, stand_in)
+            view = View(f"{spec.folder}/root", spec.cwd)
+            for path, substitute in spec.substitutes:
+                view.put(path, substitute)
             self.prefix = view.root
-            self.plan = self._redirected(plan)
+            self.spec = self._redirected(spec)
         self._files = file_guard.FileGuard(
             view,
-            (plan.folder, plan.channel),
-            f"{os.path.dirname(plan.folder)}/{LEFTOVERS_FILE}",
+            (spec.folder, spec.channel),
+            f"{os.path.dirname(spec.folder)}/{LEFTOVERS_FILE}",
             landlock_abi=self._abi,
         )
-        sockets = socket_guard.SocketGuard(self._files.is_private, internet=plan.network)
+        sockets = socket_guard.SocketGuard(self._files.is_private, internet=spec.network)
         self.rules |= file_guard.rules() | socket_guard.rules() | process_guard.rules()
         self.rules |= dict.fromkeys(_SHARED_IPC, seccomp.refuse(errno.ENOSYS))
         self.judges |= self._files.judges() | sockets.judges() | process_guard.judges()
@@ -55,7 +55,7 @@ class Landlock(Confinement):
         scoped = _SCOPE_ABSTRACT_SOCKETS_AND_SIGNALS if self._abi >= 6 else 0
         # Naming a thread writes to /proc, and CUDA won't start without that.
         allowed = dict.fromkeys((*device_paths(), "/proc"), _WRITE_FILE | _TRUNCATE)
-        allowed |= dict.fromkeys((self.plan.folder, self.plan.channel, "/dev/shm"), ~_MAKE_DEVICES)
+        allowed |= dict.fromkeys((self.spec.folder, self.spec.channel, "/dev/shm"), ~_MAKE_DEVICES)
         with SetUpStep("landlock"):
             ruleset = kernel.syscall(_CREATE_RULESET, struct.pack("3Q", handled, 0, scoped), 24, 0)
             for path, access in allowed.items():
@@ -67,20 +67,20 @@ class Landlock(Confinement):
     def clean_up(self) -> None:
         self._files.clean_up()
 
-    def _redirected(self, plan: JobSpec) -> JobSpec:
+    def _redirected(self, spec: JobSpec) -> JobSpec:
         """Point the places that the job is told of into the view."""
-        env = dict(plan.env)
-        for name, value in plan.env.items():
+        env = dict(spec.env)
+        for name, value in spec.env.items():
             holds_output = "CACHE" in name or name.startswith("XDG_") or name.endswith("_DIR")
             if (holds_output or name in (*_OUTPUT_VARIABLES, "HOME", "PWD")) and ":" not in value:
                 env[name] = self._in_view(value)
-        env["TMPDIR"] = f"{plan.folder}/t"  # Short, since sockets are made there.
-        temporary = plan.env.get("TMPDIR", "")
+        env["TMPDIR"] = f"{spec.folder}/t"  # Short, since sockets are made there.
+        temporary = spec.env.get("TMPDIR", "")
         usable = temporary.startswith("/") and os.path.isdir(temporary)
         os.symlink(self._in_view(temporary if usable else "/tmp"), env["TMPDIR"])
-        command = tuple(self._argument_in_view(word) for word in plan.command)
-        stdin = self._in_view(plan.stdin)
-        return plan._replace(command=command, cwd=self.prefix + plan.cwd, env=env, stdin=stdin)
+        command = tuple(self._argument_in_view(word) for word in spec.command)
+        stdin = self._in_view(spec.stdin)
+        return spec._replace(command=command, cwd=self.prefix + spec.cwd, env=env, stdin=stdin)
 
     def _argument_in_view(self, word: str) -> str:
         option, equals, path = word.partition("=") if word.startswith("-") else ("", "", word)
@@ -92,6 +92,6 @@ class Landlock(Confinement):
         return option + equals + self._in_view(path)
 
     def _in_view(self, path: str) -> str:
-        fixed = ("/proc", "/sys", "/dev", os.path.dirname(self.plan.folder))
+        fixed = ("/proc", "/sys", "/dev", os.path.dirname(self.spec.folder))
         stays = not path.startswith("/") or any(is_within(path, folder) for folder in fixed)
         return path if stays else self.prefix + path

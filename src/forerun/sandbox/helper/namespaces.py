@@ -1,4 +1,4 @@
-"""The namespaces way: the job gets its own files, processes, network and IPC."""
+"""The namespaces backend: the job gets its own files, processes, network and IPC."""
 
 import _socket
 import fcntl
@@ -19,10 +19,10 @@ _SIOCSIFFLAGS, _IFF_UP = 0x8914, 1
 _PLAIN = mounts.MS_NOSUID | mounts.MS_NODEV
 
 
-def enter(plan: JobSpec) -> bool:
+def enter(spec: JobSpec) -> bool:
     """Make the namespaces; the next child is their first process. True if we are really root."""
     flags = NEW_MOUNTS | _NEW_UTS | _NEW_IPC | NEW_PIDS
-    return unshare(flags if plan.network else flags | _NEW_NETWORK)
+    return unshare(flags if spec.network else flags | _NEW_NETWORK)
 
 
 def unshare(flags: int) -> bool:
@@ -43,13 +43,13 @@ def unshare(flags: int) -> bool:
 class Namespaces(Confinement):
     """Made in the first process, which it moves into the job's file tree."""
 
-    def __init__(self, plan: JobSpec, *, privileged: bool) -> None:
-        super().__init__(plan)
-        tree = _furnish(plan, privileged=privileged)
+    def __init__(self, spec: JobSpec, *, privileged: bool) -> None:
+        super().__init__(spec)
+        tree = _build_root(spec, privileged=privileged)
         self.rules |= rename_guard.rules()
         self.judges |= rename_guard.judges()
         # Abstract sockets belong to the network, and socket files stay alive in a bind mount.
-        if plan.network or tree.shows_live_sockets:
+        if spec.network or tree.shows_live_sockets:
             self.needs_filter = True
             self.rules |= socket_guard.rules()
             self.judges |= socket_guard.SocketGuard(_is_private, internet=True).judges()
@@ -59,11 +59,11 @@ def _is_private(socket_file: str) -> bool:
     return not os.statvfs(socket_file).f_flag & os.ST_RDONLY
 
 
-def _furnish(plan: JobSpec, *, privileged: bool) -> OverlayTree:
+def _build_root(spec: JobSpec, *, privileged: bool) -> OverlayTree:
     with SetUpStep("mount"):
         kernel.mount(None, "/", None, mounts.MS_REC | mounts.MS_PRIVATE)
     with SetUpStep("overlay"):
-        tree = OverlayTree(plan, privileged=privileged)
+        tree = OverlayTree(spec, privileged=privileged)
         tree.build()
     with SetUpStep("proc"):
         _mount_proc(tree.root + "/proc")
@@ -72,20 +72,20 @@ def _furnish(plan: JobSpec, *, privileged: bool) -> OverlayTree:
         mount_devices(tree.root)
         tree.show_shared_memory()
     with SetUpStep("root"):
-        os.makedirs(tree.root + plan.channel, exist_ok=True)
-        mounts.bind(plan.channel, tree.root + plan.channel)
-        for path, stand_in in plan.stand_ins:
-            _stand_in(stand_in, tree.root + path)
-        if not plan.network:
-            _name_this_host(tree.root, f"{plan.folder}/hosts")
+        os.makedirs(tree.root + spec.channel, exist_ok=True)
+        mounts.bind(spec.channel, tree.root + spec.channel)
+        for path, substitute in spec.substitutes:
+            _substitute(substitute, tree.root + path)
+        if not spec.network:
+            _name_this_host(tree.root, f"{spec.folder}/hosts")
         kernel.switch_root(tree.root)
-    if not plan.network:
+    if not spec.network:
         with SetUpStep("loopback"):
             _raise_loopback()
     return tree
 
 
-def _stand_in(source: str, target: str) -> None:
+def _substitute(source: str, target: str) -> None:
     """A file is copied where that works, since a job can't delete or rename a mount point."""
     if not os.path.isdir(source):
         with suppress(OSError):

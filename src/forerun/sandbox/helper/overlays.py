@@ -27,17 +27,17 @@ _MOST_COPIED_BYTES = 64 * 2**20
 class OverlayTree:
     """Builds the tree at `root`."""
 
-    def __init__(self, plan: JobSpec, *, privileged: bool) -> None:
-        self.root = f"{plan.folder}/root"
+    def __init__(self, spec: JobSpec, *, privileged: bool) -> None:
+        self.root = f"{spec.folder}/root"
         self.table = mounts.mount_table()
         self.shows_live_sockets = False
-        self._plan = plan
+        self._spec = spec
         self._privileged = privileged
         self._count = 0
         self._copied_bytes = 0
-        self._wanted = _likely_written(plan)
+        self._wanted = _likely_written(spec)
         # Copying up a file of an unmapped owner or group fails, so these are copied beforehand.
-        self._seeds = [] if privileged else self._wanted + _foreign_beneath(plan.cwd)
+        self._seeds = [] if privileged else self._wanted + _foreign_beneath(spec.cwd)
 
     def build(self) -> None:
         os.mkdir(self.root)
@@ -105,7 +105,7 @@ class OverlayTree:
             try:
                 self._overlay(folder, target)
             except OSError:
-                if is_within(self._plan.cwd, folder):
+                if is_within(self._spec.cwd, folder):
                     raise
             else:
                 return
@@ -114,11 +114,11 @@ class OverlayTree:
         self.shows_live_sockets |= self.table.get(folder) not in _WITHOUT_SOCKETS
 
     def _overlay(self, folder: str, target: str) -> None:
-        for layer in (folder, os.path.realpath(self._plan.folder)):
+        for layer in (folder, os.path.realpath(self._spec.folder)):
             if (kind := mounts.file_system_of(layer, self.table)) in _NEVER_OVERLAID:
                 raise OSError(errno.EMEDIUMTYPE, f"{layer} is on {kind}")
         self._count += 1
-        upper, work = (f"{self._plan.folder}/{part}{self._count}" for part in ("upper", "work"))
+        upper, work = (f"{self._spec.folder}/{part}{self._count}" for part in ("upper", "work"))
         os.mkdir(upper)
         os.mkdir(work)
         self._seed(folder, upper)
@@ -129,7 +129,7 @@ class OverlayTree:
         # Unmounting syncs the whole disk unless the overlay is volatile. But that makes fsync
         # free, which would flatter the job, so the working folder pays.
         choices = (
-            [options] if is_within(self._plan.cwd, folder) else [options + ",volatile", options]
+            [options] if is_within(self._spec.cwd, folder) else [options + ",volatile", options]
         )
         if self._privileged:
             choices.append(",userxattr")  # Root of a rootless container.
@@ -180,12 +180,12 @@ class OverlayTree:
         return True
 
 
-def _likely_written(plan: JobSpec) -> list[str]:
+def _likely_written(spec: JobSpec) -> list[str]:
     """The usual places, and the paths in the job's arguments and environment."""
-    words = [word.rpartition("=")[2] for word in plan.command]
-    words += [value for value in plan.env.values() if value.startswith("/") and ":" not in value]
-    words += [plan.cwd, plan.channel, "/tmp", "/var/tmp", plan.env.get("HOME", "") + "/.cache"]
-    return sorted({os.path.realpath(os.path.join(plan.cwd, word)) for word in words})
+    words = [word.rpartition("=")[2] for word in spec.command]
+    words += [value for value in spec.env.values() if value.startswith("/") and ":" not in value]
+    words += [spec.cwd, spec.channel, "/tmp", "/var/tmp", spec.env.get("HOME", "") + "/.cache"]
+    return sorted({os.path.realpath(os.path.join(spec.cwd, word)) for word in words})
 
 
 def _foreign_beneath(top: str) -> list[str]:

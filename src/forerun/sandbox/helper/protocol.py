@@ -1,12 +1,12 @@
-"""What forerun and the keeper, the process that holds one job, tell each other.
+"""What forerun and the supervisor, the process that holds one job, tell each other.
 
-forerun                          keeper
-Plan                   ->        builds the job's view of the machine
+forerun                          supervisor
+JobSpec                ->        builds the job's view of the machine
                        <-        READY, pid of the job's parent, prefix of the job's paths
 GO                     ->        forks, confines the child, executes the command
                        <-        STARTED, time
 STOP (optional)        ->        kills the job
-                       <-        ENDED, exit code, time, rusage, the keeper's own CPU time
+                       <-        ENDED, exit code, time, rusage, the supervisor's own CPU time
 end of file            ->        kills what is left and exits
 
 FAILED (step, errno, text) can come in place of READY or STARTED. The end of file also comes when
@@ -23,7 +23,7 @@ READY, GO, STARTED, STOP, ENDED, FAILED = range(6)
 class JobSpec(NamedTuple):
     """One job, and how to confine it."""
 
-    way: str
+    backend: str
     command: tuple[str, ...]
     cwd: str
     env: dict[str, str]
@@ -32,7 +32,7 @@ class JobSpec(NamedTuple):
     channel: str
     procs_files: tuple[str, ...]
     landlock_abi: int | None  # None: the newest that the kernel has
-    stand_ins: tuple[tuple[str, str], ...] = ()  # a real path, and what the job finds there
+    substitutes: tuple[tuple[str, str], ...] = ()  # a real path, and what the job finds there
     stdin: str = os.devnull
 
 

@@ -1,6 +1,6 @@
-"""Seccomp filters that refuse some system calls, and pass others to the keeper to judge.
+"""Seccomp filters that refuse some system calls, and pass others to the supervisor to judge.
 
-The keeper reads a call's arguments and then lets the kernel go on with it. A hostile job could
+The supervisor reads a call's arguments and then lets the kernel go on with it. A hostile job could
 change them in between; this guards against a job's ordinary doings, not against an attack.
 """
 
@@ -63,7 +63,7 @@ def install(rules: dict[str, Code]) -> int:
         listener = kernel.syscall(NUMBERS["seccomp"], 1, _NEW_LISTENER | _WAIT_KILLABLE, header)
     except OSError:
         listener = kernel.syscall(NUMBERS["seccomp"], 1, _NEW_LISTENER, header)
-    with suppress(OSError):  # Linux 6.6 can switch straight to the keeper and back.
+    with suppress(OSError):  # Linux 6.6 can switch straight to the supervisor and back.
         fcntl.ioctl(listener, _SET_FLAGS, _SAME_CORE_WAKE_UP)
     return listener
 

@@ -12,7 +12,7 @@ from forerun.sandbox.helper.files import entries, resolve
 from forerun.sandbox.helper.seccomp import ALLOW, ASK, Code, Judge, Syscall
 
 # Flags that mean nothing on a Unix socket. They mark the message that takes the filter's
-# descriptor to the keeper, which can't judge anything before it has that.
+# descriptor to the supervisor, which can't judge anything before it has that.
 HANDOVER_FLAGS = 0x800 | 0x4  # MSG_CONFIRM, MSG_DONTROUTE
 _ADDRESS_BYTES = 128
 _MULTI_MESSAGE_BYTES = 64

@@ -17,7 +17,7 @@ from forerun.sandbox.helper.landlock import Landlock
 from forerun.sandbox.helper.protocol import JobSpec, SetUpStep, StepError
 from forerun.sandbox.helper.socket_guard import HANDOVER_FLAGS
 
-_ORDERS = 0
+_COMMANDS = 0
 
 
 def main() -> NoReturn:
@@ -29,18 +29,18 @@ def main() -> NoReturn:
         signal.signal(number, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
     try:
-        if order := protocol.receive(_ORDERS):
-            _keep(JobSpec(*order), reports)
+        if order := protocol.receive(_COMMANDS):
+            _supervise(JobSpec(*order), reports)
     except StepError as error:
         protocol.send(reports, protocol.FAILED, *error.args)
     os._exit(0)
 
 
-def _keep(plan: JobSpec, reports: int) -> None:
+def _supervise(spec: JobSpec, reports: int) -> None:
     with SetUpStep("cgroup"):
-        cgroup_fds = [os.open(path, os.O_WRONLY) for path in plan.procs_files]
-    privileged = plan.way == "namespaces" and namespaces.enter(plan)
-    confinement: Confinement | None = Landlock(plan) if plan.way == "landlock" else None
+        cgroup_fds = [os.open(path, os.O_WRONLY) for path in spec.procs_files]
+    privileged = spec.backend == "namespaces" and namespaces.enter(spec)
+    confinement: Confinement | None = Landlock(spec) if spec.backend == "landlock" else None
     # The job's parent is a child of ours: the first process of the PID namespace if there is one,
     # and with none of the view's copying on its accounts. If it dies, we end the job.
     kernel.prctl(kernel.PR_SET_CHILD_SUBREAPER, 1)
@@ -50,14 +50,14 @@ def _keep(plan: JobSpec, reports: int) -> None:
         return
     kernel.prctl(kernel.PR_SET_CHILD_SUBREAPER, 1)
     host_pid = int(os.readlink("/proc/self"))
-    if plan.way == "namespaces":
+    if spec.backend == "namespaces":
         kernel.prctl(kernel.PR_SET_PDEATHSIG, signal.SIGKILL)
-        confinement = namespaces.Namespaces(plan, privileged=privileged)
+        confinement = namespaces.Namespaces(spec, privileged=privileged)
     protocol.send(reports, protocol.READY, host_pid, confinement.prefix if confinement else "")
-    if protocol.receive(_ORDERS) != (protocol.GO,):
+    if protocol.receive(_COMMANDS) != (protocol.GO,):
         return
     try:
-        job, listener = _spawn(plan, confinement, cgroup_fds, reports)
+        job, listener = _spawn(spec, confinement, cgroup_fds, reports)
         _serve(job, reports, listener, confinement.judges if confinement else {})
     finally:
         _kill_all()
@@ -66,49 +66,49 @@ def _keep(plan: JobSpec, reports: int) -> None:
 
 
 def _spawn(
-    plan: JobSpec, confinement: Confinement | None, cgroup_fds: list[int], reports: int
+    spec: JobSpec, confinement: Confinement | None, cgroup_fds: list[int], reports: int
 ) -> tuple[int, int | None]:
     """Start the job. Returns its pid, and the descriptor on which its calls come to be judged."""
-    news, news_in = os.pipe()  # Closed by a successful exec.
+    progress, progress_in = os.pipe()  # Closed by a successful exec.
     ours, theirs = _socket.socketpair()
     if not (pid := os.fork()):
         try:
-            _prepare(confinement.plan if confinement else plan, cgroup_fds)
+            _prepare(confinement.spec if confinement else spec, cgroup_fds)
             if confinement:
                 _confine(confinement, theirs)
-            _execute(confinement.plan if confinement else plan, news_in)
+            _execute(confinement.spec if confinement else spec, progress_in)
         except StepError as error:
-            protocol.send(news_in, protocol.FAILED, *error.args)
+            protocol.send(progress_in, protocol.FAILED, *error.args)
         except BaseException:
             sys.excepthook(*sys.exc_info())
         os._exit(127)
-    os.close(news_in)
+    os.close(progress_in)
     theirs.close()
     passed = ours.recvmsg(1, _socket.CMSG_SPACE(4))[1]
     last: tuple[object, ...] = (protocol.FAILED, "start", 0, "the process died before its exec")
-    while message := protocol.receive(news):
+    while message := protocol.receive(progress):
         last = message
     protocol.send(reports, *last)
     return pid, int.from_bytes(passed[0][2], "little") if passed else None
 
 
-def _prepare(plan: JobSpec, cgroup_fds: list[int]) -> None:
+def _prepare(spec: JobSpec, cgroup_fds: list[int]) -> None:
     os.setsid()
     with SetUpStep("stdin"):
-        os.dup2(os.open(plan.stdin, os.O_RDONLY), 0)
+        os.dup2(os.open(spec.stdin, os.O_RDONLY), 0)
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and exec keeps that.
         signal.signal(number, signal.SIG_DFL)
     with suppress(OSError), open("/proc/self/oom_score_adj", "w") as score:
         score.write("1000")  # If the machine runs out, the probe goes first.
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # The host's crash handler would keep a dump.
     with SetUpStep("cwd"):
-        os.chdir(plan.cwd)
+        os.chdir(spec.cwd)
     with SetUpStep("cgroup"):
         for fd in cgroup_fds:
             os.write(fd, b"0")
 
 
-def _confine(confinement: Confinement, keeper: _socket.socket) -> None:
+def _confine(confinement: Confinement, supervisor: _socket.socket) -> None:
     confinement.restrict()
     try:
         listener = seccomp.install(confinement.rules).to_bytes(4, "little")
@@ -116,19 +116,19 @@ def _confine(confinement: Confinement, keeper: _socket.socket) -> None:
         if confinement.needs_filter:
             raise StepError("seccomp", error) from error
         return
-    keeper.sendmsg([b"."], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, listener)], HANDOVER_FLAGS)
+    supervisor.sendmsg([b"."], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, listener)], HANDOVER_FLAGS)
 
 
-def _execute(plan: JobSpec, news: int) -> None:
+def _execute(spec: JobSpec, progress: int) -> None:
     kernel.prctl(kernel.PR_SET_PDEATHSIG, signal.SIGKILL)
-    protocol.send(news, protocol.STARTED, time.monotonic())
-    name = plan.command[0]
-    # Not os.execvpe: it imports a module, and to cache that would wait on the keeper for ever.
-    folders = [""] if "/" in name else plan.env.get("PATH", os.defpath).split(":")
+    protocol.send(progress, protocol.STARTED, time.monotonic())
+    name = spec.command[0]
+    # Not os.execvpe: it imports a module, and to cache that would wait on the supervisor for ever.
+    folders = [""] if "/" in name else spec.env.get("PATH", os.defpath).split(":")
     failure = OSError(errno.ENOENT, os.strerror(errno.ENOENT))
     for folder in folders:
         try:
-            os.execve(os.path.join(folder, name), plan.command, plan.env)
+            os.execve(os.path.join(folder, name), spec.command, spec.env)
         except OSError as error:
             if os.path.lexists(os.path.join(folder, name)):
                 failure = error
@@ -140,7 +140,7 @@ def _serve(job: int, reports: int, listener: int | None, judges: dict[str, secco
     signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
     signal.signal(signal.SIGCHLD, lambda *_: None)
     poll = select.poll()
-    for watched in (_ORDERS, woken, listener):
+    for watched in (_COMMANDS, woken, listener):
         if watched is not None:
             poll.register(watched, select.POLLIN)
     idle_cpu_s = time.process_time()
@@ -157,7 +157,7 @@ def _serve(job: int, reports: int, listener: int | None, judges: dict[str, secco
                 seccomp.answer(fd, judges)
             elif fd == listener:
                 poll.unregister(fd)
-            elif protocol.receive(_ORDERS):
+            elif protocol.receive(_COMMANDS):
                 stopping = True
             else:
                 return

@@ -1,8 +1,8 @@
-"""A scratch view of the file tree, for the Landlock way.
+"""A scratch view of the file tree, for the Landlock backend.
 
 `root + path` stands for `path`. It starts as a few links to the real files, with the working
-folder's small files copied. When the job is about to write through a link, the keeper first puts
-a copy in its place: of the file, or of the folder with links inside.
+folder's small files copied. When the job is about to write through a link, the supervisor first
+puts a copy in its place: of the file, or of the folder with links inside.
 """
 
 import errno
@@ -61,14 +61,14 @@ class View:
             names += target.split("/")[::-1]
         return done
 
-    def put(self, path: str, stand_in: str) -> None:
+    def put(self, path: str, substitute: str) -> None:
         """Move a file or folder into the view, in place of what stands for the real `path`."""
         folder = self.own(self.root + os.path.dirname(path), follow=True)
         if not is_within(folder, self.root):  # Such as /dev/shm, where the real files lie.
             raise OSError(errno.EXDEV, f"no sample can take the place of {path}")
         target = os.path.join(folder, os.path.basename(path))
         remove_tree(target)
-        os.rename(stand_in, target)
+        os.rename(substitute, target)
 
     def _replace(self, link: str, real: str, *, files: bool, content: bool) -> None:
         if real in ("/proc", "/sys", "/dev"):
