@@ -14,7 +14,9 @@ from pathlib import Path
 import pytest
 
 import forerun
+from forerun.domain.units import MIB
 from forerun.domain.workload import Limits, Policy, Workload
+from forerun.sandbox.cgroup import JobCgroup
 from forerun.sandbox.helper.files import remove_tree
 
 ORDINARY_ID = 54321
@@ -141,6 +143,13 @@ class Box:
             if os.fsencode(self.top) in words:
                 found.append(int(path.parent.name))
         return found
+
+
+@pytest.fixture
+def writable():
+    with JobCgroup(cpus=1, memory_bytes=64 * MIB, max_processes=9) as group:
+        if group.unenforced:
+            pytest.skip(f"no writable cgroup for {', '.join(group.unenforced)}")
 
 
 @pytest.fixture(scope="session")

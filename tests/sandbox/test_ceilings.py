@@ -10,7 +10,10 @@ from forerun.sandbox.ceilings import Ceilings, protective_ceilings
 from forerun.telemetry.machine import capacity
 
 ROOMY = Ceilings(memory_bytes=GIB, tasks=1000, disk_bytes=GIB)
-pytestmark = pytest.mark.parametrize("box", ["namespaces", "landlock-ordinary"], indirect=True)
+pytestmark = [
+    pytest.mark.system,
+    pytest.mark.parametrize("box", ["namespaces", "landlock-ordinary"], indirect=True),
+]
 
 
 def test_memory_past_the_limit_stops_the_job(box):
@@ -64,11 +67,20 @@ def test_filling_the_disk_stops_the_job(box):
     assert outcome.stopped == "disk"
 
 
-def test_a_cpu_limit_holds_or_is_reported(box):
+def test_a_cpu_limit_holds(box, writable):
+    if box.ordinary:
+        pytest.skip("this user has no cgroup of their own")
     outcome = box.run("while True: pass", limits=Limits(cpus=0.2), timeout_s=0.8)
 
-    codes = [notice.code for notice in outcome.measurement.warnings]
-    assert outcome.measurement.cpu_cores < 0.35 or "limit_not_enforced" in codes
+    assert outcome.measurement.cpu_cores < 0.3
+
+
+def test_a_cpu_limit_that_no_cgroup_can_hold_is_reported(box):
+    if not box.ordinary:
+        pytest.skip("needs a user with no cgroup of their own")
+    outcome = box.succeed("pass", limits=Limits(cpus=0.2))
+
+    assert "limit_not_enforced" in [notice.code for notice in outcome.measurement.warnings]
 
 
 def test_asking_for_more_memory_than_is_free_does_not_lift_the_protection(box):

@@ -13,13 +13,6 @@ from forerun.sandbox.cgroup import JobCgroup
 from forerun.sandbox.cgroup_parents import parent_folders
 
 
-@pytest.fixture
-def writable():
-    with JobCgroup(cpus=1, memory_bytes=64 * MIB, max_processes=9) as group:
-        if group.unenforced:
-            pytest.skip(f"no writable cgroup for {', '.join(group.unenforced)}")
-
-
 def start(group, code):
     def join():
         for path in group.procs_files:

@@ -81,6 +81,7 @@ def test_the_environment_arrives_unchanged_but_for_the_gpus(run, tmp_path):
     assert seen == env | {"CUDA_VISIBLE_DEVICES": "2"}
 
 
+@pytest.mark.system
 @pytest.mark.parametrize(
     ("send", "number"),
     [
@@ -108,6 +109,7 @@ def test_a_signal_to_us_or_to_our_group_reaches_the_job_once(send, number):
     assert (counts, caller.returncode) == ([b"got 1\n"] * 2, 0)
 
 
+@pytest.mark.system
 def test_the_job_has_the_terminal_and_gets_ctrl_c_once():
     master, slave = pty.openpty()
 
@@ -151,6 +153,7 @@ def test_jobs_can_run_from_several_threads(run):
     assert [result.exit_code for result in results] == [0, 1, 2]
 
 
+@pytest.mark.system
 @pytest.mark.parametrize("cgroup", [True, False])
 def test_a_large_caller_is_not_charged_to_the_job(cgroup):
     code = "import sys; ballast = b'x' * (400 << 20)\n"
@@ -160,12 +163,13 @@ def test_a_large_caller_is_not_charged_to_the_job(cgroup):
     assert int(subprocess.check_output([sys.executable, "-c", code, "true"])) < 10 * MIB
 
 
-def test_a_memory_limit_stops_the_job_or_is_said_not_to_hold(run):
+def test_a_memory_limit_stops_the_job(run, writable):
     result = run(sys.executable, "-c", "b'x' * (300 << 20)", memory_bytes=100 * MIB)
 
-    assert result.out_of_memory != ("limit_not_enforced" in codes(result))
+    assert (result.exit_code, result.out_of_memory) == (137, True)
 
 
+@pytest.mark.timing
 def test_without_a_cgroup_the_job_runs_and_the_limit_is_said_not_to_hold(run, no_cgroup):
     code = "import time; data = b'x' * (150 << 20); time.sleep(0.3)"
 

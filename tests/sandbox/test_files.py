@@ -10,6 +10,7 @@ import pytest
 from forerun.domain.units import MIB
 from forerun.domain.workload import Limits
 
+pytestmark = pytest.mark.system
 NAMESPACES = ["namespaces", "namespaces-ordinary"]
 LANDLOCK = ["landlock", "landlock-ordinary-abi1"]
 
@@ -86,6 +87,7 @@ def test_no_call_changes_a_file_named_by_its_real_path(box):
     assert box.snapshot() == before
 
 
+@pytest.mark.timing
 def test_a_kill_in_mid_save_leaves_the_checkpoint_whole(box):
     (box.cwd / "last.ckpt").write_text("good")
     before = box.snapshot()
@@ -211,6 +213,7 @@ def test_a_large_folder_is_one_link_until_it_is_written_to(box):
     assert not (box.cwd / "data/train/index").exists()
 
 
+@pytest.mark.timing
 @pytest.mark.parametrize("box", ["landlock"], indirect=True)
 def test_a_job_that_mostly_waits_on_the_supervisor_is_told_so(box):
     outcome = box.run(

@@ -14,6 +14,7 @@ import pytest
 
 from forerun.domain.units import MIB
 
+pytestmark = pytest.mark.system
 STUBBORN_GRANDCHILD = """
 import os, signal, sys, time
 ready, tell = os.pipe()
@@ -124,6 +125,7 @@ def test_host_processes_get_no_signal(box):
             bystander.kill()
 
 
+@pytest.mark.timing
 @pytest.mark.parametrize(
     "box",
     ["namespaces", "namespaces-ordinary", "landlock", "landlock-ordinary-abi1", "none-ordinary"],

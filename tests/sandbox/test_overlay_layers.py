@@ -7,6 +7,7 @@ import pytest
 
 from forerun.sandbox.backends import check_backends
 
+pytestmark = pytest.mark.system
 # No GPFS can be had here, so a real tmpfs is given its name in the mount table.
 BUILD = """
 import os, sys

@@ -32,6 +32,7 @@ def run(sandbox, cwd, *command, **env):
     return job.finish()
 
 
+@pytest.mark.timing
 def test_the_channel_is_live_and_the_pids_are_the_jobs(sandbox, tmp_path):
     os.mkfifo(sandbox.channel / "pipe")
     command = ("sh", "-c", f"echo hello > {sandbox.channel}/pipe; exec sleep 600")

@@ -8,6 +8,7 @@ import pytest
 
 from forerun.domain.units import MIB
 
+pytestmark = pytest.mark.timing
 INTERPRETER_MIB = 30
 
 

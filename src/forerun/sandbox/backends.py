@@ -9,10 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-from forerun.domain.errors import ForerunError
 from forerun.sandbox.helper import protocol
 from forerun.sandbox.helper.protocol import JobSpec
-from forerun.sandbox.launch import SetUpError, Supervisor
+from forerun.sandbox.launch import HostError, SetUpError, Supervisor
 
 if TYPE_CHECKING:
     from forerun.sandbox.scratch import Scratch
@@ -35,19 +34,18 @@ def check_backends() -> tuple[BackendStatus, ...]:
     """Run `true` in each backend, the preferred one first."""
     try:
         scratch = open_scratch()
-    except ForerunError as error:
-        reason, _, remedy = error.message.partition(". ")
-        return tuple(BackendStatus(backend, False, reason + ".", remedy) for backend in BACKENDS)
+    except HostError as error:
+        return tuple(BackendStatus(name, False, error.reason, error.remedy) for name in BACKENDS)
     with closing(scratch):
         return tuple(try_backend(backend, scratch) for backend in BACKENDS)
 
 
 def open_scratch() -> "Scratch":
-    """The first step of any sandbox, and so the place to turn other systems away."""
+    """Every sandbox starts here, so this is where unsupported systems are refused."""
     if sys.platform != "linux" or os.uname().machine not in ("x86_64", "aarch64"):
-        raise ForerunError(
+        raise HostError(
             "unsupported_platform",
-            "Probing a job needs Linux on x86-64 or aarch64. "
+            "Probing a job needs Linux on x86-64 or aarch64.",
             "Run forerun on such a machine, or in WSL 2 or a Linux container.",
         )
     from forerun.sandbox.scratch import Scratch  # It imports modules that only Unix has.

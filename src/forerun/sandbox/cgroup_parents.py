@@ -69,7 +69,7 @@ def _delegated(folder: Path | None) -> Path | None:
 def _enter_scope(folder: Path, proc: Path) -> Path | None:
     """Have the user's systemd move this process into a scope of its own.
 
-    We go ourselves because the kernel lets a user move a job only within what is delegated.
+    forerun itself must move, since a user can move a job only within one delegated subtree.
     """
     if not _may_leave(folder) or not (busctl := shutil.which("busctl")):
         return None

@@ -2,9 +2,7 @@
 
 import contextlib
 import dataclasses
-import errno
 import os
-import shutil
 import subprocess
 import sys
 import time
@@ -16,6 +14,7 @@ from forerun.domain.measurement import Measurement
 from forerun.domain.notices import Code, Notice
 from forerun.domain.workload import Limits, Workload
 from forerun.sandbox.cgroup import JobCgroup, limit_not_enforced
+from forerun.sandbox.command import check_command, exec_error, through_shell
 from forerun.sandbox.direct_signals import SignalRelay
 from forerun.telemetry.gpu import GpuWatch, limit_gpus
 from forerun.telemetry.meter import Meter
@@ -34,14 +33,13 @@ def run_direct(
     """
     if sys.platform != "linux":
         raise ForerunError("unsupported_platform", "Running and measuring a job needs Linux.")
-    if not workload.command:
-        raise UsageError("There is no command to run.")
+    check_command(workload)
     env = dict(workload.env)
     if limits.gpus is not None:
         env |= limit_gpus(limits.gpus, env)
     with contextlib.ExitStack() as stack:
         cgroup = stack.enter_context(JobCgroup(cpus=limits.cpus, memory_bytes=limits.memory_bytes))
-        # A real job's daemons are its own business, so even an error of ours must not end them.
+        # Daemons that a real job leaves must survive, even if forerun itself fails.
         stack.callback(cgroup.release)
         if gpu := GpuWatch.open():
             stack.callback(gpu.close)
@@ -119,48 +117,14 @@ def _start(
             command, cwd=workload.cwd, env=env, close_fds=False, preexec_fn=join if paths else None
         )
 
-    program, *arguments = workload.command
     try:
-        return popen(program, *arguments)
+        return popen(*workload.command)
     except OSError as error:
-        path = _locate(workload, env)
-        if error.errno == errno.ENOEXEC and path and _is_text(path):
-            return popen("/bin/sh", str(path), *arguments)  # As shells run a script with no `#!`.
-        raise _start_error(workload, path, error) from error
+        if command := through_shell(workload, error.errno):
+            return popen(*command)
+        raise exec_error(workload, error.errno or 0) from error
     except ValueError as error:
-        raise UsageError(f"Cannot start {program!r}: {error}.") from error
-
-
-def _locate(workload: Workload, env: Mapping[str, str]) -> Path | None:
-    program = workload.command[0]
-    found = program if "/" in program else shutil.which(program, path=env.get("PATH"))
-    return workload.cwd.absolute() / found if found and (workload.cwd / found).exists() else None
-
-
-def _is_text(path: Path) -> bool:
-    with contextlib.suppress(OSError), path.open("rb") as file:
-        return b"\0" not in file.read(128)
-    return False
-
-
-def _start_error(workload: Workload, path: Path | None, error: OSError) -> ForerunError:
-    program = workload.command[0]
-    if not workload.cwd.is_dir():
-        return UsageError(f"The working folder {workload.cwd} does not exist.")
-    # One folder on PATH that we may not enter turns "not found" into "permission denied".
-    if error.errno in (errno.ENOENT, errno.ENOTDIR) or (not path and "/" not in program):
-        if path:
-            advice = "The file exists, but the interpreter on its first line does not."
-        elif program and (workload.cwd / program).is_file():
-            advice = f"To run the file here, write ./{program} or put its interpreter first."
-        else:
-            advice = "Check its spelling and PATH."
-        return ForerunError("command_not_found", f"Cannot find the command {program!r}. {advice}")
-    return ForerunError(
-        "command_not_executable",
-        f"Cannot run {program!r}: {error.strerror}. "
-        "If it is a script, put its interpreter first, as in `python train.py`.",
-    )
+        raise UsageError(f"Cannot start {workload.command[0]!r}: {error}.") from error
 
 
 def _left_running(pids: frozenset[int]) -> Notice:

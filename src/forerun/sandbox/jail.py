@@ -1,4 +1,4 @@
-"""Where forerun itself works on a stranger's request, so that what it reads is confined too."""
+"""Confines the server's worker, so that a request can read only the folders allowed to it."""
 
 import glob
 import json
@@ -54,7 +54,7 @@ class Jail:
             self._process.stdin.write(json.dumps(spec).encode() + b"\n")
 
     def close(self) -> None:
-        """Politely first, so that a probe removes its cgroups."""
+        """SIGTERM first, so that a probe removes its cgroups."""
         self._process.terminate()
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(PATIENCE_S)

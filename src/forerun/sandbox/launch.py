@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from forerun.domain.errors import ForerunError
 from forerun.sandbox.helper import protocol
 from forerun.sandbox.helper.protocol import JobSpec
 
@@ -39,6 +40,14 @@ def start_helper(module: str, *arguments: str, **options: Any) -> subprocess.Pop
         start_new_session=True,
         **options,
     )
+
+
+class HostError(ForerunError):
+    """No backend can work on this host. `doctor` shows the reason and the remedy apart."""
+
+    def __init__(self, code: str, reason: str, remedy: str) -> None:
+        super().__init__(code, f"{reason} {remedy}")
+        self.reason, self.remedy = reason, remedy
 
 
 class SetUpError(Exception):

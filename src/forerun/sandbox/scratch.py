@@ -8,11 +8,10 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from forerun.domain.errors import ForerunError
 from forerun.sandbox.helper.cleanup import CGROUPS_FILE, clear_if_abandoned
 from forerun.sandbox.helper.files import entries, remove_tree
 from forerun.sandbox.helper.mounts import file_system_of, mount_table
-from forerun.sandbox.launch import start_helper
+from forerun.sandbox.launch import HostError, start_helper
 
 _PREFIX = "forerun-box-"
 _IN_MEMORY = ("tmpfs", "ramfs")
@@ -46,7 +45,7 @@ class Scratch:
         return folder
 
     def note_cgroups(self, folders: Iterable[Path]) -> None:
-        """Leave word of the cgroups to remove if forerun is killed."""
+        """Record the cgroups, so that the cleanup process can remove them if forerun is killed."""
         (self.folder / CGROUPS_FILE).write_bytes(b"\0".join(map(os.fsencode, folders)))
 
     def close(self) -> None:
@@ -71,10 +70,10 @@ def _best_parent() -> tuple[str, str]:
         if os.path.isdir(path) and os.access(path, os.W_OK | os.X_OK)
     ]
     if not places:
-        raise ForerunError(
+        raise HostError(
             "no_scratch",
             f"A probe needs a folder for its throw-away files, and can't write to "
-            f"{chosen or '/var/tmp, /tmp or your home'}. "
+            f"{chosen or '/var/tmp, /tmp or your home'}.",
             "Set FORERUN_SCRATCH to a folder on a local disk.",
         )
     return min(places, key=lambda place: (place[1] not in _HOLDS_OVERLAYS, place[1] in _IN_MEMORY))

@@ -1,6 +1,5 @@
 """A sandbox in which jobs are tried, one after another."""
 
-import errno
 import os
 from contextlib import ExitStack, closing
 from dataclasses import replace
@@ -19,6 +18,7 @@ from forerun.sandbox.backends import (
     try_backend,
 )
 from forerun.sandbox.ceilings import Ceilings, protective_ceilings
+from forerun.sandbox.command import check_command, exec_error, through_shell
 from forerun.sandbox.helper.protocol import JobSpec
 from forerun.sandbox.job import Job, Outcome
 from forerun.sandbox.launch import SetUpError
@@ -72,7 +72,7 @@ class Sandbox:
 
         The job finds `sample`, which lies in `channel` and may be used up, in its dataset's place.
         """
-        _check(workload)
+        check_command(workload)
         ceilings = self._ceilings or protective_ceilings(self._limits, self._scratch.folder)
         most_bytes = min(ceilings.memory_bytes, self._policy.most_memory_bytes or 2**63)
         ceilings = replace(ceilings, io_bytes_s=self._io_bytes_s, memory_bytes=most_bytes)
@@ -82,10 +82,14 @@ class Sandbox:
                 watched = (workload, self.files) if self._policy.history else None
                 job = Job(spec, self._scratch, self._limits, ceilings, timeout_s, watched)
             except SetUpError as error:
-                if error.step == "exec" and error.errno == errno.ENOEXEC and _is_script(workload):
-                    return self.start(_through_shell(workload), timeout_s=timeout_s, sample=sample)
-                if error.step in ("exec", "cwd", "stdin", "cgroup") or self.backend == "none":
-                    raise _start_error(workload, error) from error
+                if error.step == "exec":
+                    if not (command := through_shell(workload, error.errno)):
+                        raise exec_error(workload, error.errno) from error
+                    script = replace(workload, command=command)
+                    return self.start(script, timeout_s=timeout_s, sample=sample)
+                if error.step in ("cwd", "stdin", "cgroup") or self.backend == "none":
+                    message = f"The job could not be started ({error})."
+                    raise ForerunError("sandbox_failed", message) from error
                 # A backend that works for `true` may still fail on this job's working folder.
                 self._failures.append(diagnose(self.backend, error))
                 self._choose_backend()
@@ -132,51 +136,3 @@ class Sandbox:
             substitutes=tuple(substitutes),
             stdin=str(workload.stdin or os.devnull),
         )
-
-
-def _check(workload: Workload) -> None:
-    if not workload.command or not workload.command[0]:
-        raise UsageError("There is no command to run.")
-    if not workload.cwd.is_dir():
-        raise UsageError(f"The working folder {workload.cwd} does not exist.")
-    if any("\0" in text for text in (*workload.command, *workload.env, *workload.env.values())):
-        raise UsageError("A command or an environment variable can't hold a null character.")
-
-
-def _locate(workload: Workload) -> Path | None:
-    name = workload.command[0]
-    folders = [""] if "/" in name else workload.env.get("PATH", os.defpath).split(":")
-    return next((p for f in folders if os.path.exists(p := workload.cwd / f / name)), None)
-
-
-def _is_script(workload: Workload) -> bool:
-    path = _locate(workload)
-    if not path or not os.access(path, os.R_OK):
-        return False
-    with path.open("rb") as file:
-        return b"\0" not in file.read(128)
-
-
-def _through_shell(workload: Workload) -> Workload:
-    """As shells run a script that has no `#!` line."""
-    command = ("/bin/sh", str(_locate(workload)), *workload.command[1:])
-    return replace(workload, command=command)
-
-
-def _start_error(workload: Workload, error: SetUpError) -> ForerunError:
-    name = workload.command[0]
-    if error.step != "exec":
-        return ForerunError("sandbox_failed", f"The job could not be started ({error}).")
-    if error.errno not in (errno.ENOENT, errno.ENOTDIR):
-        return ForerunError(
-            "command_not_executable",
-            f"Cannot run {name!r}: {error.text}. "
-            "If it is a script, put its interpreter first, as in `python train.py`.",
-        )
-    if _locate(workload):
-        advice = "The file exists, but the interpreter on its first line does not."
-    elif os.path.isfile(workload.cwd / name):
-        advice = f"To run the file here, write ./{name} or put its interpreter first."
-    else:
-        advice = "Check its spelling and PATH."
-    return ForerunError("command_not_found", f"Cannot find the command {name!r}. {advice}")

@@ -16,7 +16,7 @@ Stop = Literal["timeout", "memory", "disk", "processes"]
 
 
 class CeilingWatch:
-    """Reads the kernel's verdict where a cgroup holds a limit, and the samples where none does."""
+    """Reads the cgroup's event counts where it enforces a limit, and the samples otherwise."""
 
     def __init__(self, ceilings: Ceilings, cgroup: JobCgroup, meter: Meter, scratch: Path) -> None:
         self._ceilings = ceilings
@@ -53,10 +53,10 @@ class CeilingWatch:
         return tasks > self._ceilings.tasks
 
     def _over_disk(self) -> bool:
-        # Free space is cheap to read, but other programs take it too, so a second witness is asked.
+        # Free space is cheap to read. Others use it too, so a fall is checked against the job's.
         try:
             free_bytes = shutil.disk_usage(self._scratch).free
-        except FileNotFoundError:  # A server's death takes the folder with it.
+        except FileNotFoundError:  # The server that owned the folder has died.
             return False
         if self._free_bytes - free_bytes <= self._ceilings.disk_bytes:
             return False

@@ -19,7 +19,7 @@ _THROTTLED_FLOOR_PERIODS = 3
 
 @dataclass(frozen=True, kw_only=True)
 class Window:
-    """What happened on the job's cores between two looks. Times are summed over cores."""
+    """What happened on the job's cores between two samples. Times are summed over cores."""
 
     span_s: float
     cores: int

@@ -120,7 +120,7 @@ class GpuWatch:
 
     def _look(self, span_s: float, pids: Collection[int], ram_bytes: int) -> None:
         self._opened_by_job = self._opened_by_job or any(map(self._holds_a_gpu, pids))
-        # A job that has opened no device can't be the cause of anything on one.
+        # GPU use is attributed to the job only once it has opened a device node.
         suspect = bool(pids) and (self._opened_by_job or not self._has_nodes)
         listings = [account.device.processes() for account in self._accounts]
         named = any(pid in pids for listed in listings for pid in listed or ())

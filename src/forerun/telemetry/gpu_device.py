@@ -16,7 +16,7 @@ class Gpu:
 
 
 class Device(Protocol):
-    """A way to read one GPU."""
+    """Reads one GPU."""
 
     @property
     def gpu(self) -> Gpu: ...

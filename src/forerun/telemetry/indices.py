@@ -35,7 +35,7 @@ def measure_indices(folder: Path) -> Indices:
 
 
 def _cpu_kernels() -> list[Callable[[], object]]:
-    """Branchy integer work, floating point, and lookups. None hangs on Python's own speed."""
+    """Branchy integer work, floating point, and lookups. None depends on Python's own speed."""
     rng = random.Random(0)
     text = bytes(rng.choices(b"etaoin shrdlu", k=16_000))
     numbers = np.array([rng.random() for _ in range(30_000)])

@@ -14,7 +14,7 @@ class Capacity:
 
     cores: float
     memory_bytes: int
-    available_bytes: int  # free now, or held by cache that would give way
+    available_bytes: int  # free now, or held by cache that the kernel would drop
 
 
 def capacity(proc: Path = hierarchy.PROC) -> Capacity:

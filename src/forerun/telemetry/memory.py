@@ -14,9 +14,9 @@ _MARK_SLACK_BYTES = 4 * MIB  # The kernel's per-process counters are batched, no
 
 @dataclass(frozen=True, kw_only=True)
 class MemoryReading:
-    """The tree's memory at one look."""
+    """The tree's memory at one sample."""
 
-    peak_bytes: int  # since the previous look
+    peak_bytes: int  # since the previous sample
     shmem_bytes: int
     copy_on_write_bytes: int
 
@@ -56,7 +56,7 @@ class MemoryGauge:
             self._process_spike_bytes(residents, need_bytes), self._exit_spike_bytes(max_rss_bytes)
         )
         if charge and mark_bytes is not None:
-            # Cache can come and go between two looks, but no more than was read or written.
+            # Cache can come and go between two samples, but no more than was read or written.
             other_bytes = self._charge.other_bytes + max(0, io_bytes - self._io_bytes)
             spike_bytes = max(
                 min(spike_bytes, mark_bytes), mark_bytes - max(other_bytes, charge.other_bytes)
@@ -87,7 +87,7 @@ class MemoryGauge:
         return spike_bytes
 
     def _exit_spike_bytes(self, max_rss_bytes: int) -> int:
-        # ru_maxrss starts at the size of whoever launched the job, so only more than that is news.
+        # ru_maxrss starts at the size of whoever launched the job, so only a larger value counts.
         seen_bytes = self._largest.peak_bytes if self._largest else 0
         if max_rss_bytes <= max(self._launcher_peak_bytes, seen_bytes) + _MARK_SLACK_BYTES:
             return 0

@@ -17,11 +17,11 @@ from forerun.telemetry.processes import ProcessTree, residents
 
 _PROBE_INTERVAL_S = 0.015
 _PROBE_CPU_SHARE = 0.05
-# A job that fills every core loses the time of each look, and its other threads wait with it.
+# Sampling takes its CPU time from a job that fills every core, so such a job is sampled less.
 _CROWDED_CPU_SHARE = 0.012
 _RUN_INTERVAL_S = 0.5
 _RUN_CPU_SHARE = 0.002
-_RUN_EAGER_S = 2.0  # A short job would be over before the first slow look.
+_RUN_EAGER_S = 2.0  # A short job would be over before the first slow sample.
 _PEAK_CORES_WINDOW_S = 0.5
 _BLOCK_BYTES = 512
 
@@ -30,7 +30,7 @@ class Meter:
     """Measures the processes under `root_pid`. Make it as soon as the root has started.
 
     With `include_root=False` the root is a helper, and only its descendants are the job. With
-    `keep_samples` it looks often and keeps each sample; without, it looks seldom and keeps
+    `keep_samples` it samples often and keeps every sample; without, it samples seldom and keeps
     the last. `marker` is a `NAME=value` that only this job's environment holds, by which orphans
     are found where there is no cgroup. `stop` closes `gpu`.
     """
@@ -117,7 +117,7 @@ class Meter:
         while True:
             try:
                 self._sample()
-            except Exception as error:  # A job of days must not suffer for one bad look.
+            except Exception as error:  # One failed sample must not end a long run's measurement.
                 self._failure = error
             cost_s, spent_s = time.thread_time() - spent_s, time.thread_time()
             if self._stopping.wait(self._pause_s(cost_s)):
@@ -125,7 +125,7 @@ class Meter:
 
     def _pause_s(self, cost_s: float) -> float:
         if self._keep_samples:
-            # A large tree costs more to look at; never take more than a fifth of a core from it.
+            # A large tree costs more to sample; never take more than a fifth of a core from it.
             pause_s = cost_s / _CROWDED_CPU_SHARE if self._crowded else 4 * cost_s
             return min(max(_PROBE_INTERVAL_S, pause_s), 0.25)
         elapsed_s = time.monotonic() - self._started_s

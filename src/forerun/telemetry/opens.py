@@ -1,6 +1,6 @@
 """See which files a job opens, from outside it and at next to no cost to it.
 
-inotify tells of the folders that the job is likely to use, whoever opens a file there. Looks at
+inotify tells of the folders that the job is likely to use, whoever opens a file there. Scans of
 /proc find the files that it holds for a while anywhere else.
 """
 
@@ -41,7 +41,7 @@ class FileWatch:
         self._inotify: INotify | None = None
         self._cwd_fd: int | None = None
         folders = watch_roots(workload)
-        with suppress(OSError):  # Out of watches: the looks at /proc remain.
+        with suppress(OSError):  # Out of watches: the scans of /proc remain.
             # The view goes when the job ends, and its last events are read after that.
             self._cwd_fd = os.open(self._view + self._cwd, os.O_PATH | os.O_CLOEXEC)
             self._inotify = INotify(nonblocking=True)

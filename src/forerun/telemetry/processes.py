@@ -47,7 +47,7 @@ class ProcessTree:
     """The root's descendants, kept once seen, so that orphans and new sessions still count.
 
     `marker` is a `NAME=value` in the job's environment. It identifies an orphan whose parent
-    came and went between two looks.
+    came and went between two samples.
     """
 
     def __init__(self, root_pid: int, *, include_root: bool, marker: str | None = None) -> None:
@@ -66,7 +66,7 @@ class ProcessTree:
         self._started_s = root.started_s if root else 0.0
 
     def refresh(self, cgroup_pids: set[int] | None) -> list[Process]:
-        """Look again, and return the job's living processes."""
+        """Read /proc again, and return the job's living processes."""
         family = {}
         for pid in self._family.keys() | (cgroup_pids or set()):
             now, before = self._read(pid), self._family.get(pid)
@@ -97,7 +97,7 @@ class ProcessTree:
 
     def _keep_totals(self, family: dict[int, Process]) -> None:
         for pid, process in self._family.items():
-            if pid not in family and not self._has_heir(process, family):
+            if pid not in family and not self._was_reaped(process, family):
                 self._departed_cpu_s += process.cpu_s
                 self._departed_io_bytes = _added([self._departed_io_bytes, process.io_bytes])
         for pid, process in family.items():
@@ -113,7 +113,7 @@ class ProcessTree:
             read_before, written_before = self.io_bytes or (0, 0)
             self.io_bytes = max(read, read_before), max(written, written_before)
 
-    def _has_heir(self, process: Process, family: dict[int, Process]) -> bool:
+    def _was_reaped(self, process: Process, family: dict[int, Process]) -> bool:
         """Whether a living ancestor took over the totals of a process that is gone."""
         parent = process.parent
         for _ in self._family:  # Bounded, since reused pids could make a cycle.

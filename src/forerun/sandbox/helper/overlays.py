@@ -127,7 +127,7 @@ class OverlayTree:
         layers = "lowerdir={},upperdir={},workdir={}".format(*(f"/proc/self/fd/{n}" for n in fds))
         options = ",redirect_dir=on" if self._privileged else ",userxattr"
         # Unmounting syncs the whole disk unless the overlay is volatile. But that makes fsync
-        # free, which would flatter the job, so the working folder pays.
+        # free and the job too fast, so the working folder's overlay is not volatile.
         choices = (
             [options] if is_within(self._spec.cwd, folder) else [options + ",volatile", options]
         )

@@ -69,7 +69,7 @@ def install(rules: dict[str, Code]) -> int:
 
 
 class Syscall(NamedTuple):
-    """A system call that waits for our word."""
+    """A system call that is blocked until the supervisor answers."""
 
     name: str
     pid: int

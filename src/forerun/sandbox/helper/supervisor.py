@@ -1,4 +1,4 @@
-"""The process that holds one job: it confines it, reaps it, and kills it when forerun goes."""
+"""The process that holds one job: it confines it, reaps it, and kills it if forerun dies."""
 
 import _socket
 import errno
@@ -21,7 +21,7 @@ _COMMANDS = 0
 
 
 def main() -> NoReturn:
-    """Follow `protocol`: orders come on standard input, reports go to the descriptor in argv."""
+    """Follow `protocol`: commands come on standard input, reports go to the descriptor in argv."""
     reports = int(sys.argv[1])
     for fd in map(int, sys.argv[1:]):
         os.set_inheritable(fd, False)
@@ -29,8 +29,8 @@ def main() -> NoReturn:
         signal.signal(number, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
     try:
-        if order := protocol.receive(_COMMANDS):
-            _supervise(JobSpec(*order), reports)
+        if fields := protocol.receive(_COMMANDS):
+            _supervise(JobSpec(*fields), reports)
     except StepError as error:
         protocol.send(reports, protocol.FAILED, *error.args)
     os._exit(0)
@@ -42,7 +42,7 @@ def _supervise(spec: JobSpec, reports: int) -> None:
     privileged = spec.backend == "namespaces" and namespaces.enter(spec)
     confinement: Confinement | None = Landlock(spec) if spec.backend == "landlock" else None
     # The job's parent is a child of ours: the first process of the PID namespace if there is one,
-    # and with none of the view's copying on its accounts. If it dies, we end the job.
+    # and not charged for the CPU time of the set-up. If it dies, we end the job.
     kernel.prctl(kernel.PR_SET_CHILD_SUBREAPER, 1)
     if parent := os.fork():
         os.waitpid(parent, 0)
@@ -123,7 +123,7 @@ def _execute(spec: JobSpec, progress: int) -> None:
     kernel.prctl(kernel.PR_SET_PDEATHSIG, signal.SIGKILL)
     protocol.send(progress, protocol.STARTED, time.monotonic())
     name = spec.command[0]
-    # Not os.execvpe: it imports a module, and to cache that would wait on the supervisor for ever.
+    # Not os.execvpe: it imports a module, and writing that bytecode would deadlock the filter.
     folders = [""] if "/" in name else spec.env.get("PATH", os.defpath).split(":")
     failure = OSError(errno.ENOENT, os.strerror(errno.ENOENT))
     for folder in folders:
