@@ -48,6 +48,7 @@ class HostError(ForerunError):
     def __init__(self, code: str, reason: str, remedy: str) -> None:
         super().__init__(code, f"{reason} {remedy}")
         self.reason, self.remedy = reason, remedy
+        self.args = (code, reason, remedy)  # So that it survives pickling.
 
 
 class SetUpError(Exception):
