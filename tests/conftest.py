@@ -10,7 +10,7 @@ MARKED_TIERS = {"timing", "system", "ray", "slurm", "browser", "trainer", "vm"}
 
 
 def pytest_configure(config):
-    if not config.option.file_or_dir and not config.option.markexpr:
+    if not config.getoption("file_or_dir", None) and not config.option.markexpr:
         config.option.markexpr = "quick"
 
 
