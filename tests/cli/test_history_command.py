@@ -2,7 +2,10 @@ import json
 import os
 import sys
 
+import pytest
 
+
+@pytest.mark.timing
 def test_from_a_run_to_an_export_and_back(forerun, tmp_path):
     (tmp_path / "job.py").write_text("import time\ntime.sleep(2.1)\n")
     job = ("--", os.path.realpath(sys.executable), "job.py", "[red]\x1b[2J")

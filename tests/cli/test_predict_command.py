@@ -13,6 +13,7 @@ EXAMPLE = Path(__file__).parents[2] / "examples" / "train_digits.py"
 LONG_JOB = "import time\nfor step in range(9000):  # größe\n    time.sleep(0.02)\n"
 
 
+@pytest.mark.timing
 def test_the_bundled_example_is_forecast_and_saves_nothing(forerun, tmp_path):
     result = forerun("predict", "--json", "--", sys.executable, EXAMPLE, OPENBLAS_NUM_THREADS="1")
 
@@ -24,6 +25,7 @@ def test_the_bundled_example_is_forecast_and_saves_nothing(forerun, tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
+@pytest.mark.system
 def test_the_summary_in_an_ascii_locale(forerun, tmp_path):
     (tmp_path / "jöb.py").write_text(LONG_JOB, encoding="utf-8")
 
@@ -47,6 +49,7 @@ def test_a_failing_job_shows_its_own_error(forerun, tmp_path):
     assert json.loads(as_json.stdout)["error"]["code"] == "job_failed"
 
 
+@pytest.mark.system
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
 def test_an_interrupted_probe_restores_the_terminal(tmp_path, stop):
     (tmp_path / "job.py").write_text("import time\ntime.sleep(600)\n")

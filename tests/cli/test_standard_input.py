@@ -15,6 +15,7 @@ WAYS = (
 JOB = [sys.executable, "-c", "import sys; held = b'x' * (int(input()) << 20)"]
 
 
+@pytest.mark.system
 @pytest.mark.parametrize("way", WAYS)
 def test_a_file_on_standard_input_reaches_the_job_and_tells_jobs_apart(way):
     found = []

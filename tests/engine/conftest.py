@@ -61,7 +61,5 @@ class Project:
 @pytest.fixture
 def project(tmp_path, sandbox, monkeypatch):
     monkeypatch.setenv("FORERUN_SANDBOX", sandbox)
-    # Whether a neighbouring test disturbed a probe must not decide what is recalled.
-    monkeypatch.setattr("forerun.telemetry.contention.ContentionGauge.warnings", lambda *_: [])
     (tmp_path / "project").mkdir()
     return Project(tmp_path / "project")

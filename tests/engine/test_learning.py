@@ -21,6 +21,7 @@ def set_pace(project, step_s):
     (project.folder / ".pace").symlink_to(str(step_s))
 
 
+@pytest.mark.timing
 def test_a_real_run_is_held_against_its_forecast_and_then_outranks_the_probe(project):
     project.with_epochs()
     probed = project.predict("--epochs", 40)
@@ -31,6 +32,7 @@ def test_a_real_run_is_held_against_its_forecast_and_then_outranks_the_probe(pro
     assert (after.wall_s.value, after.evidence.entries) == (run.wall_s, (run.id,))
 
 
+@pytest.mark.timing
 def test_drift_outdates_every_job_and_triggers_a_probe(project):
     project.write("job.py", PACED)
     set_pace(project, 0.02)
@@ -48,6 +50,7 @@ def test_drift_outdates_every_job_and_triggers_a_probe(project):
     assert "drift" not in codes(project.run())
 
 
+@pytest.mark.timing
 def test_a_slowdown_that_has_passed_is_seen_through(project):
     project.write("job.py", PACED)
     for step_s in (0.02, 0.02, 0.1):
@@ -61,6 +64,7 @@ def test_a_slowdown_that_has_passed_is_seen_through(project):
     assert "varies" in codes(after)
 
 
+@pytest.mark.timing
 def test_a_run_that_was_killed_is_a_lower_bound(project):
     project.write(
         "job.py",
@@ -81,6 +85,7 @@ def test_a_run_that_was_killed_is_a_lower_bound(project):
     assert "known_bound" in codes(after)
 
 
+@pytest.mark.timing
 def test_a_probe_is_repeated_for_longer_until_it_is_confident_enough(project):
     project.write("job.py", "import time\ntime.sleep(1.5)\n")
 
@@ -90,6 +95,7 @@ def test_a_probe_is_repeated_for_longer_until_it_is_confident_enough(project):
     assert any("Probing again" in turn for turn in forecast.evidence.route)
 
 
+@pytest.mark.timing
 def test_new_probes_stop_at_the_policys_count(project, monkeypatch):
     monkeypatch.setenv("FORERUN_REPROFILES", "1")
     project.write("job.py", "while True: hash(0)\n")
@@ -100,6 +106,7 @@ def test_new_probes_stop_at_the_policys_count(project, monkeypatch):
     assert {"budget_spent", "below_min_confidence"} <= codes(forecast)
 
 
+@pytest.mark.timing
 def test_a_late_probe_goes_on_in_the_background(project):
     project.write("job.py", "import time\ntime.sleep(3)\n")
     first, second = (project.predict(budget=1, background=True) for _ in range(2))

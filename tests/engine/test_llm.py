@@ -106,6 +106,7 @@ def test_a_bad_server_costs_a_warning_and_not_the_answer(project, server, monkey
     assert (forecast.method, "llm_failed" in codes(forecast)) == ("complete", True)
 
 
+@pytest.mark.timing
 @pytest.mark.parametrize(("is_here", "requests"), [(True, 0), (False, 1)])
 def test_only_a_server_elsewhere_is_asked_beside_a_probe(
     project, server, monkeypatch, is_here, requests
@@ -117,6 +118,7 @@ def test_only_a_server_elsewhere_is_asked_beside_a_probe(
     assert (project.predict().method, len(server.asked)) == ("complete", requests)
 
 
+@pytest.mark.timing
 def test_a_partial_probe_outranks_a_guess(project, server):
     project.write("job.py", "while True: hash(0)\n")
 
@@ -125,6 +127,7 @@ def test_a_partial_probe_outranks_a_guess(project, server):
     assert (forecast.wall_s.value, "llm_guess" in codes(forecast)) == (None, True)
 
 
+@pytest.mark.timing
 def test_the_llm_may_choose_a_probe_over_scaling(project, server, monkeypatch):
     monkeypatch.setenv("FORERUN_LLM_ROUTES", "true")
     project.with_epochs()
@@ -135,6 +138,7 @@ def test_the_llm_may_choose_a_probe_over_scaling(project, server, monkeypatch):
     assert "LLM chose a probe" in project.objection("--epochs", 600)
 
 
+@pytest.mark.system
 def test_with_a_real_server(project, home, monkeypatch):
     program, model = (os.environ.get(f"FORERUN_TEST_{name}") for name in ("LLAMA_SERVER", "GGUF"))
     if not (program and model):

@@ -12,12 +12,13 @@ def codes(result):
     return {warning.code for warning in result.warnings}
 
 
-@pytest.fixture(params=["predict", "run"])
+@pytest.fixture(params=[pytest.param("predict", marks=pytest.mark.timing), "run"])
 def learn(request, project):
-    """Both a probe and a real run must see what the job depends on."""
+    """Both must see what the job depends on. A probe that other work slowed is not recalled."""
     return getattr(project, request.param)
 
 
+@pytest.mark.timing
 def test_the_same_job_is_answered_without_a_probe(project):
     project.with_epochs()
     first, second = project.predict("--epochs", 900), project.predict("--epochs", 900)
@@ -143,6 +144,7 @@ def test_a_checkpoint_that_the_job_resumed_from_and_advanced(project):
     assert "state.txt changed while the job ran" in project.objection()
 
 
+@pytest.mark.timing
 def test_more_epochs_are_scaled_by_the_loop(project):
     project.with_epochs("time.sleep(0.3)\n")
     probed, scaled = project.predict("--epochs", 500), project.predict("--epochs", 5000)
@@ -153,6 +155,7 @@ def test_more_epochs_are_scaled_by_the_loop(project):
     assert scaled.ram_bytes == probed.ram_bytes
 
 
+@pytest.mark.timing
 def test_a_count_that_also_sizes_something_is_not_scaled(project):
     project.with_epochs("table = bytearray(args.epochs**2)\n")
     project.predict("--epochs", 500)
@@ -160,6 +163,7 @@ def test_a_count_that_also_sizes_something_is_not_scaled(project):
     assert project.objection("--epochs", 5000)
 
 
+@pytest.mark.timing
 def test_another_batch_size_needs_a_probe_until_its_effect_is_known(project):
     project.with_epochs()
     small = project.predict("--epochs", 900, "--batch", 32)
@@ -173,6 +177,7 @@ def test_another_batch_size_needs_a_probe_until_its_effect_is_known(project):
     assert project.objection("--epochs", 900, "--batch", 2048)
 
 
+@pytest.mark.timing
 def test_a_grown_dataset_is_scaled_once_two_sizes_are_known(project):
     project.write("job.py", "import time\ntime.sleep(len(open('rows.csv').read()) / 1e6)\n")
     for size in (200_000, 800_000):

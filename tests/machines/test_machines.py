@@ -125,6 +125,7 @@ def needs_limits(**limits):
             pytest.skip(f"no cgroup can limit {group.unenforced[0]} here")
 
 
+@pytest.mark.system
 def test_a_profile_travels_to_another_machine(desk, tmp_path):
     desk.call("machine", "calibrate", "--name", "nap", "-o", "p.json", "--", "sleep", "0.2")
     other = {"FORERUN_HOME": str(tmp_path / "other")}
@@ -143,6 +144,7 @@ def test_a_profile_travels_to_another_machine(desk, tmp_path):
     assert "newer forerun" in desk.call("machine", "add", "p.json", status=1).stderr
 
 
+@pytest.mark.timing
 def test_predict_on_other_machines(desk, measured):
     for profile in (HERE, SLOW):
         write_profile(Path("p.json"), profile)
@@ -153,12 +155,12 @@ def test_predict_on_other_machines(desk, measured):
 
     pc, pi = json.loads(said)["forecasts"]
     assert (pc["machine"], pi["machine"]) == ("pc", "pi")
-    if "machine_busy" not in said:  # Such a probe is not used again.
-        assert pi["evidence"]["probes"] == 0
-        assert 1.3 < pi["wall_s"]["value"] / pc["wall_s"]["value"] < 3.01
+    assert pi["evidence"]["probes"] == 0
+    assert 1.3 < pi["wall_s"]["value"] / pc["wall_s"]["value"] < 3.01
     assert "machine add" in desk.call("predict", "--on", "mars", "--", *busy, status=1).stderr
 
 
+@pytest.mark.timing
 def test_one_probe_serves_other_quotas(measured):
     command = [sys.executable, "-c", "for _ in range(3000): sum(range(1_000_000))"]
     tenth = forerun.predict(command, cpus=0.1, budget=5)
@@ -166,9 +168,8 @@ def test_one_probe_serves_other_quotas(measured):
 
     assert "other_quota" in codes(tenth) and tenth.evidence.cpu_curve
     assert tenth.cpu_cores.value == pytest.approx(0.1, rel=0.1)
-    if "machine_busy" not in codes(tenth):
-        assert fifth.evidence.probes == 0
-        assert tenth.wall_s.value / fifth.wall_s.value == pytest.approx(2, rel=0.1)
+    assert fifth.evidence.probes == 0
+    assert tenth.wall_s.value / fifth.wall_s.value == pytest.approx(2, rel=0.1)
 
 
 def collected():
@@ -176,6 +177,7 @@ def collected():
         return list(csv.DictReader(file))
 
 
+@pytest.mark.system
 def test_collect_enforces_its_levels_and_resumes(desk, measured):
     needs_limits(cpus=0.5, memory_bytes=2**26)
     code = "import time; open('out', 'w'); b'x' * 10**8\nwhile time.process_time() < 0.4: pass"
@@ -192,6 +194,7 @@ def test_collect_enforces_its_levels_and_resumes(desk, measured):
     assert "stopped (memory)" in again.stderr and not Path("out").exists()
 
 
+@pytest.mark.system
 def test_collect_limits_the_disk(desk, measured):
     needs_limits(io_bytes_s=2**20)
     write = "dd if=/dev/zero of=out bs=256K count=8 oflag=direct"

@@ -12,7 +12,9 @@ from forerun.machines.reading import read_records
 from forerun.machines.records import from_mappings
 
 
-@pytest.mark.parametrize("method", ["default", "care-d-64"])
+@pytest.mark.parametrize(
+    "method", ["default", pytest.param("care-d-64", marks=pytest.mark.trainer)]
+)
 def test_train_then_predict_in_order_without_torch(desk, rows, method):
     if method != "default":
         pytest.importorskip("torch")
@@ -100,6 +102,7 @@ def test_the_protocol_hides_the_family_and_the_tested_configurations(rows):
         assert not set(mine.tasks.codes[runs]) & set(mine.tasks.codes[test])
 
 
+@pytest.mark.trainer
 def test_every_model_is_evaluated_and_plotted(desk, rows):
     for module in ("torch", "sklearn", "lightgbm", "xgboost", "matplotlib"):
         pytest.importorskip(module)

@@ -7,7 +7,6 @@ from forerun.domain.forecast import CpuShare, Evidence, Forecast
 @pytest.fixture(autouse=True)
 def own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("FORERUN_REPROFILES", "0")
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
 
 

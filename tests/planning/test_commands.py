@@ -23,6 +23,7 @@ def limited():
             pytest.skip("needs a writable cgroup")
 
 
+@pytest.mark.timing
 def test_a_run_with_a_deadline_gets_the_plans_limits(forerun, limited):
     Path("job.py").write_text("import os; x = b'x' * 2**26; print(os.getenv('OMP_NUM_THREADS'))")
 
@@ -37,6 +38,7 @@ def test_a_run_with_a_deadline_gets_the_plans_limits(forerun, limited):
     assert plan.text.startswith("--cpus=0.1 --memory=")
 
 
+@pytest.mark.system
 def test_nothing_fits_or_a_gpu_is_missing(forerun):
     Path("gpu.py").write_text(
         "class cuda: is_available = lambda: False\nclass torch: cuda = cuda\n"
@@ -54,6 +56,7 @@ def test_nothing_fits_or_a_gpu_is_missing(forerun):
     assert "does not enforce" in cpu.stderr
 
 
+@pytest.mark.system
 def test_a_kill_for_memory_is_remembered_and_rerun_only_if_asked(forerun, limited):
     # Only a real run takes the memory.
     Path("job.py").write_text(
@@ -74,6 +77,7 @@ def test_a_kill_for_memory_is_remembered_and_rerun_only_if_asked(forerun, limite
     assert json.loads(plan.stdout)["memory_bytes"] > 55 * MIB
 
 
+@pytest.mark.timing
 def test_an_endless_loop_is_planned_by_its_steps_without_its_pacing_sleep():
     Path("job.py").write_text(
         "import time\nfor _ in range(30): time.sleep(0.001)\n"
@@ -89,6 +93,7 @@ def test_an_endless_loop_is_planned_by_its_steps_without_its_pacing_sleep():
     assert steps.median_s < 0.02
 
 
+@pytest.mark.timing
 @pytest.mark.parametrize(
     ("body", "deadline", "code"),
     [
@@ -106,6 +111,7 @@ def test_a_slow_tail_or_a_leak_gets_no_plan(body, deadline, code):
     assert raised.value.code == code
 
 
+@pytest.mark.system
 def test_via_works_through_a_prefix_that_joins_its_words_for_a_shell(forerun, tmp_path):
     # As ssh does: a banner, another folder and another environment.
     Path("ssh").write_text(

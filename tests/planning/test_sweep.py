@@ -84,6 +84,7 @@ def test_a_grid_has_ranges_and_a_limit():
         from_grid(["{x}"], {"x": "1..99999999999999"})
 
 
+@pytest.mark.system
 def test_a_real_sweep_writes_its_csv_and_names_a_job_that_fails(forerun, isolated):
     job = "import sys, time; time.sleep(float(sys.argv[1]))"
     grid = ("--grid", "s=0.1,0.4,=cmd", "--price", "1", "-o", "jobs.csv", "--json")

@@ -16,6 +16,7 @@ from forerun.history.store import Selection, Store
 pytestmark = pytest.mark.skipif(not find_spec("ray"), reason="needs Ray")
 
 
+@pytest.mark.ray
 @pytest.mark.skipif(not all(map(shutil.which, ("ip", "unshare"))), reason="needs iproute2")
 @pytest.mark.skipif(os.geteuid() != 0, reason="needs root, for a network namespace")
 @pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two cores")
@@ -26,7 +27,7 @@ def test_two_real_nodes(tmp_path, home, isolated):
         output = subprocess.check_output(
             [*alone, sys.executable, Path(__file__).with_name("two_nodes.py"), sockets],
             cwd=tmp_path,
-            env=os.environ | {"HOME": str(tmp_path), "FORERUN_REPROFILES": "0"},
+            env=os.environ | {"HOME": str(tmp_path)},
             stdin=subprocess.DEVNULL,
             timeout=380,
         )
@@ -48,6 +49,7 @@ def test_two_real_nodes(tmp_path, home, isolated):
     assert said["death"]["status"] == 1 and "died" in said["death"]["err"]
 
 
+@pytest.mark.ray
 def test_no_cluster_is_no_hang(forerun):
     with socket.socket() as unheard:
         unheard.bind(("127.0.0.1", 0))

@@ -12,6 +12,7 @@ for step in range(40):  # <img src=x onerror=alert(1)> $\\frac$
 """
 
 
+@pytest.mark.browser
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
 def test_the_page_shows_its_charts_and_needs_nothing_else(forerun, tmp_path, isolated):
     playwright = pytest.importorskip("playwright.sync_api")

@@ -23,7 +23,7 @@ class Server:
         self.start()
 
     def start(self):
-        ours = {"FORERUN_HOME": str(self.home), "FORERUN_REPROFILES": "0", **TOKENS}
+        ours = {"FORERUN_HOME": str(self.home), **TOKENS}
         command = ["-m", "forerun", "serve", "--port", "0", "--allow", self.jobs, *self.options]
         with self.log.open("w") as log:
             self.process = subprocess.Popen(

@@ -5,6 +5,7 @@ import json
 import uuid
 
 import httpx
+import pytest
 from a2a.client import ClientConfig, create_client
 from a2a.types import a2a_pb2 as a2a
 from google.protobuf.json_format import MessageToDict
@@ -47,6 +48,7 @@ def test_a_task_completes_after_a_question_and_keeps_its_integers(server):
     assert [task.id for task in listed.tasks] == [first.id]
 
 
+@pytest.mark.timing
 def test_a_stream_tells_of_progress_and_then_of_the_plan(server):
     job = server.job("nap.py", "import time; time.sleep(1.2)")
 
@@ -62,6 +64,7 @@ def test_a_stream_tells_of_progress_and_then_of_the_plan(server):
     assert last.status_update.status.state == a2a.TASK_STATE_COMPLETED
 
 
+@pytest.mark.system
 def test_a_cancelled_probe_ends_and_the_next_begins(server):
     job = server.job("spin.py", "while True: pass")
 

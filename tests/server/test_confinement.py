@@ -30,6 +30,7 @@ def test_a_job_sees_only_the_allowed_folder(server, outside):
         assert word not in message
 
 
+@pytest.mark.system
 def test_a_job_has_no_network_no_lasting_write_and_a_memory_limit(server):
     with socket.create_server(("127.0.0.1", 0)) as listener:
         job = server.job(
@@ -54,6 +55,7 @@ def test_forerun_reads_nothing_else_for_a_caller(server, outside, key, path):
     assert answer.status_code == 400 and "does not exist" in answer.text
 
 
+@pytest.mark.system
 def test_a_trace_that_names_another_file_shows_none_of_it(server, outside):
     def sources(path):
         job = server.job(
@@ -92,6 +94,7 @@ def test_a_spoilt_trace_costs_only_its_own_task(server, spoil, status):
     assert server.predict({"command": [sys.executable, "-c", code]}).status_code == status
 
 
+@pytest.mark.system
 def test_without_namespaces_nothing_is_probed(start_server):
     barring = 'echo 0 >/proc/sys/user/max_mnt_namespaces && exec "$@"'  # in a namespace of its own
     prefix = ["unshare", "--map-root-user", "sh", "-c", barring, "sh"]

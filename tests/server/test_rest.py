@@ -7,6 +7,7 @@ import pytest
 HURRY = {"Prefer": "respond-async"}
 
 
+@pytest.mark.timing
 def test_an_answer_is_recalled_until_the_job_changes_or_is_reported(server, forerun):
     job = server.job("short.py", "import helper")
     server.job("helper.py", "x = 1")
@@ -62,6 +63,7 @@ def test_what_a_request_may_be(server, body, status, complaint):
     assert (answer.status_code, complaint in answer.text) == (status, True), answer.text
 
 
+@pytest.mark.system
 def test_openapi_metrics_and_logs(start_server):
     server = start_server()  # with a log of its own
     server.predict({"command": ["true", "--password", "hunter2hunter2"]})
@@ -76,6 +78,7 @@ def test_openapi_metrics_and_logs(start_server):
     assert "hunter2" not in server.log.read_text()
 
 
+@pytest.mark.timing
 def test_a_full_queue_refuses_and_accepted_tasks_outlive_a_kill(start_server):
     server = start_server("--queue", "1")
     done = server.predict({"command": ["true"]}).headers["Location"]
@@ -92,6 +95,7 @@ def test_a_full_queue_refuses_and_accepted_tasks_outlive_a_kill(start_server):
         assert server.until(answer.json(), "completed")["result"]["wall_s"]["value"] >= 2
 
 
+@pytest.mark.timing
 def test_a_lower_bound_comes_first_and_the_probe_goes_on(server):
     job = {"command": ["sleep", "2.5"], "budget": 1}
 

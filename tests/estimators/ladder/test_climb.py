@@ -13,6 +13,7 @@ SIZED = [sys.executable, "-I", "-S", "job.py", "{n}"]
 N = "n = int(sys.argv[1])\n"
 
 
+@pytest.mark.timing
 def test_a_quadratic_job_is_forecast_from_a_tenth(predict):
     job = N + "held = b'x' * n * 4000\ntime.sleep(60 * (n / 1e5) ** 2)"
 
@@ -25,6 +26,7 @@ def test_a_quadratic_job_is_forecast_from_a_tenth(predict):
     assert max(step.knobs["n"] for step in answer.evidence.steps) <= 10_000
 
 
+@pytest.mark.timing
 def test_auto_leaps_where_it_can_even_with_a_knob(predict):
     job = N + "for step in range(n):\n    time.sleep(0.01)"
 
@@ -34,6 +36,7 @@ def test_auto_leaps_where_it_can_even_with_a_knob(predict):
     assert answer.is_about(60)
 
 
+@pytest.mark.timing
 def test_sizes_that_the_job_refuses_are_passed_over(predict):
     job = N + "check(n >= 64)\ntime.sleep(n / 2000)"
 
@@ -43,11 +46,13 @@ def test_sizes_that_the_job_refuses_are_passed_over(predict):
     assert answer.is_about(10)
 
 
+@pytest.mark.timing
 def test_a_job_that_always_fails_shows_its_error_and_size(predict):
     with pytest.raises(ForerunError, match=r"(?s)With n=1000: .*no licence"):
         predict("sys.exit('no licence')", command=SIZED, knobs={"n": 1000}, method="ladder")
 
 
+@pytest.mark.timing
 def test_a_step_that_runs_out_of_memory_is_a_lower_bound(predict):
     job = N + "held = b'x' * n * 2**20\ntime.sleep(n / 1000 + 0.1)"
 
@@ -61,6 +66,7 @@ def test_a_step_that_runs_out_of_memory_is_a_lower_bound(predict):
     assert f"n={answer.evidence.steps[-1].knobs['n']}" in answer.warnings[0].message
 
 
+@pytest.mark.timing
 def test_a_knob_that_changes_nothing_gives_no_made_up_answer(predict):
     answer = predict("time.sleep(60)", command=SIZED, knobs={"n": 10**6}, method="ladder", budget=2)
 
@@ -68,6 +74,7 @@ def test_a_knob_that_changes_nothing_gives_no_made_up_answer(predict):
     assert "set the job's size" in answer.warnings[0].message
 
 
+@pytest.mark.timing
 def test_a_job_that_is_short_at_any_size_is_run_whole(predict):
     answer = predict("pass", command=SIZED, knobs={"n": 10**6}, method="ladder", budget=9)
 
@@ -75,6 +82,7 @@ def test_a_job_that_is_short_at_any_size_is_run_whole(predict):
     assert answer.evidence.steps[-1].knobs == {"n": 10**6}
 
 
+@pytest.mark.timing
 @pytest.mark.parametrize("way", ["namespaces", "landlock"])
 @pytest.mark.parametrize("kind", ["table", "folder"])
 def test_a_sample_takes_the_datasets_place(tmp_path, way, kind):
@@ -103,6 +111,7 @@ def test_a_sample_takes_the_datasets_place(tmp_path, way, kind):
     assert sorted((path, path.stat().st_size) for path in tmp_path.rglob("*")) == before
 
 
+@pytest.mark.timing
 def test_a_dataset_that_cannot_be_sampled_leaves_the_other_methods(predict, tmp_path, sandbox):
     if sandbox == "none":
         pytest.skip("no sandbox works here")

@@ -79,6 +79,7 @@ def test_accuracy_is_that_of_the_worst_resource():
     assert accuracy({"a": 500}, {"a": 100}) == 0
 
 
+@pytest.mark.system
 def test_arima_keeps_a_level_and_follows_a_rise():
     extend = pytest.importorskip(
         "forerun.estimators.paper.ecvss.arima", exc_type=ImportError
@@ -142,6 +143,7 @@ def test_a_file_that_is_no_trace_is_named(tmp_path):
         occupancy_in(tmp_path)
 
 
+@pytest.mark.timing
 def test_a_real_walk_gives_a_forecast_and_its_outcome(predict):
     pytest.importorskip("statsmodels")
 
@@ -160,6 +162,7 @@ def test_a_real_walk_gives_a_forecast_and_its_outcome(predict):
     assert answer.evidence.gpu_occupancy == pytest.approx(0.2 + 0.4 / 4)
 
 
+@pytest.mark.timing
 def test_a_timeout_before_any_forecast_is_a_lower_bound(predict):
     pytest.importorskip("statsmodels")
 
@@ -168,6 +171,7 @@ def test_a_timeout_before_any_forecast_is_a_lower_bound(predict):
     assert (answer.evidence.outcome, answer.wall_s.value) == ("TIMEOUT", None)
 
 
+@pytest.mark.system
 def test_other_knobs_are_refused(predict):
     pytest.importorskip("statsmodels")
 

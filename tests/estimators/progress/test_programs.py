@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+pytestmark = pytest.mark.timing
 ISOLATED = [sys.executable, "-I", "-u", "job.py"]  # so that the leap can't enter it
 READER = """
     kept = []
