@@ -36,7 +36,7 @@ class Iteration:
 
 @dataclass(frozen=True, kw_only=True)
 class Phase:
-    """A stretch of the job: a loop at `file:line`, or the time outside loops.
+    """A stretch of the job: a loop or statement at `file:line`, a cell, a stage, or the rest.
 
     `iterations` and `wall_s` are totals over the whole job; `parts` are the loops inside. `each` is
     known for an outermost loop whose iterations cost alike and leave no memory behind.
@@ -48,6 +48,8 @@ class Phase:
     source: str | None = None
     parts: tuple["Phase", ...] = ()
     each: Iteration | None = None
+    ram_bytes: int | None = None  # the most that the job holds meanwhile, where that is known
+    sets_peak: bool = False  # the job's peak of RAM is reached here
 
 
 @dataclass(frozen=True, kw_only=True)
