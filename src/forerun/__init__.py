@@ -10,13 +10,15 @@ if TYPE_CHECKING:
     from forerun.domain.forecast import Forecast
     from forerun.domain.measurement import Measurement
     from forerun.domain.plans import Plan
+    from forerun.history_api import History
 
-__all__ = ["Forecast", "ForerunError", "Measurement", "Plan", "plan", "predict", "run"]
+__all__ = ["Forecast", "ForerunError", "History", "Measurement", "Plan", "plan", "predict", "run"]
 __version__ = "0.1.0"
 
 _HOMES = {
     "Forecast": "forerun.domain.forecast",
     "ForerunError": "forerun.domain.errors",
+    "History": "forerun.history_api",
     "Measurement": "forerun.domain.measurement",
     "Plan": "forerun.domain.plans",
     "plan": "forerun.api.plans",

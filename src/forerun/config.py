@@ -13,8 +13,9 @@ from urllib.parse import urlsplit
 
 import platformdirs
 
-from forerun.domain.errors import UsageError
+from forerun.domain.errors import BadFile, UsageError
 from forerun.domain.notices import Confidence
+from forerun.domain.text_files import read_text
 from forerun.domain.workload import LlmServer, Policy, SandboxChoice
 from forerun.requests.values import duration_s, named, number, one_of, switch
 
@@ -126,16 +127,12 @@ def _url(given: object) -> str:
 
 
 def _read_file(path: Path) -> dict[str, object]:
-    try:
-        table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except (FileNotFoundError, NotADirectoryError):
+    if not os.path.exists(path):  # Also another user's HOME, as after `su`.
         return {}
-    except OSError as error:
-        if not os.path.exists(path):  # Another user's HOME, as after `su`: no settings of ours.
-            return {}
-        raise UsageError(f"{path} can't be read: {error.strerror}.") from None
-    except UnicodeDecodeError:
-        raise UsageError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    try:
+        table = tomllib.loads(read_text(path, 2**20))
+    except BadFile as error:
+        raise UsageError(error.message) from None
     except tomllib.TOMLDecodeError as error:
         raise UsageError(
             f'{path} is not valid TOML: {error}. Write lines like budget = "90s" or network = true.'

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from forerun.api import history
+import forerun
 
 
 def codes(result):
@@ -219,7 +219,7 @@ def test_no_secret_is_stored(project, home):
     project.run(*words, env=env)
 
     stored = b"".join(path.read_bytes() for path in home.rglob("*") if path.is_file())
-    stored += "".join(history.export(history.selection())).encode()  # Fingerprints are compressed.
+    stored += "".join(forerun.History().export_lines()).encode()  # Fingerprints are compressed.
     assert b"--max-tokens 512" in stored
     assert [secret for secret in secrets if secret.encode() in stored] == []
     assert project.objection(*words, env=env) is None

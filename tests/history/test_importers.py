@@ -167,6 +167,10 @@ def test_hyperfine_and_gnu_time(read):
     ]
 
 
+def test_gnu_time_is_found_after_long_output(read):
+    assert read("output\n" * 78 + GNU_TIME)[0].status == "failed"
+
+
 def test_a_record_table_names_its_machines(read):
     table = "environment,res_cpus,task_name,time_s\npi,1,fft,8\npi,4,fft,2\npc,1,fft,1\n"
     entries = read(gzip.compress(table.encode()), name="records.csv.gz")
@@ -192,6 +196,7 @@ def test_a_record_table_names_its_machines(read):
         (GNU_TIME[:-16], "line 3: this report has no end"),
         (SACCT.encode("utf-16"), "Save it as UTF-8"),
         ("", "format is not known"),
+        ("a shopping list\n" * 100, "format is not known. forerun reads hyperfine"),
     ],
 )
 def test_a_bad_row_is_named_and_nothing_is_imported(read, home, bad, complaint):

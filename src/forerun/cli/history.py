@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+import forerun
 from forerun.cli.options import Command, as_json
 from forerun.cli.outputs import check_output
 
@@ -40,11 +41,10 @@ def history(context: click.Context, as_json: bool) -> None:
 @as_json
 def list_(limit: int | None, as_json: bool, **filters: Any) -> None:
     """List entries, the newest first."""
-    from forerun.api import history
     from forerun.report import history as report
 
     limit = limit or (10_000 if as_json else 30)
-    found = history.entries(history.selection(**filters), limit + 1)
+    found = forerun.History().list(limit + 1, **filters)
     shown = found[:limit]
     print(report.list_json(shown) if as_json else report.list_text(shown, sys.stdout), flush=True)
     if len(found) > limit:
@@ -56,13 +56,10 @@ def list_(limit: int | None, as_json: bool, **filters: Any) -> None:
 @as_json
 def show(entry_id: str, as_json: bool) -> None:
     """Show one entry. The start of its ID is enough."""
-    from forerun.api import history
     from forerun.report import history as report
 
-    found = history.entry(entry_id)
-    print(
-        report.entry_json(*found) if as_json else report.entry_text(*found, sys.stdout), flush=True
-    )
+    found = forerun.History().show(entry_id)
+    print(report.entry_json(found) if as_json else report.entry_text(found, sys.stdout), flush=True)
 
 
 @history.command("import")
@@ -76,11 +73,10 @@ def import_(files: tuple[str, ...], name: str | None, machine: str | None, as_js
     Reads sacct's output, Nextflow traces, Snakemake benchmarks, hyperfine's JSON, GNU `time -v`,
     record tables and forerun's exports. If one row is bad, nothing is imported.
     """
-    from forerun.api import history
     from forerun.report import history as report
     from forerun.report.as_json import items_json
 
-    done = history.import_from(files, name, machine)
+    done = forerun.History().import_files(*files, name=name, machine=machine)
     print(items_json("files", done) if as_json else report.imported_text(done), flush=True)
 
 
@@ -90,14 +86,11 @@ def import_(files: tuple[str, ...], name: str | None, machine: str | None, as_js
 @_filters
 def export(file: str | None, output: str | None, **filters: Any) -> None:
     """Write entries to FILE or standard output, for `import` to read."""
-    from forerun.api import history
-
     check_output("output" if output else "file")
-    chosen, file = history.selection(**filters), output or file
-    if file and file != "-":
-        history.export_to(file, chosen)
+    if (file := output or file) and file != "-":
+        forerun.History().export(file, **filters)
     else:
-        sys.stdout.writelines(line + "\n" for line in history.export(chosen))
+        sys.stdout.writelines(line + "\n" for line in forerun.History().export_lines(**filters))
         sys.stdout.flush()
 
 
@@ -108,9 +101,7 @@ def export(file: str | None, output: str | None, **filters: Any) -> None:
 @as_json
 def forget(ids: tuple[str, ...], everything: bool, as_json: bool, **filters: Any) -> None:
     """Remove entries for good."""
-    from forerun.api import history
-
-    count = history.forget(ids, history.selection(**filters), everything=everything)
+    count = forerun.History().forget(*ids, everything=everything, **filters)
     noun = "entry" if count == 1 else "entries"
     print(f'{{"schema": 1, "forgotten": {count}}}' if as_json else f"Forgot {count:,} {noun}.")
 
@@ -120,11 +111,10 @@ def forget(ids: tuple[str, ...], everything: bool, as_json: bool, **filters: Any
 @as_json
 def accuracy(name: str | None, as_json: bool) -> None:
     """Show how forecasts compared with your real runs."""
-    from forerun.api import history
     from forerun.report import history as report
     from forerun.report.as_json import items_json
 
-    found = history.accuracy(history.selection(name=name))
+    found = forerun.History().accuracy(name)
     print(items_json("methods", found) if as_json else report.accuracy_text(found, sys.stdout))
 
 
@@ -135,9 +125,8 @@ def accuracy(name: str | None, as_json: bool) -> None:
 @as_json
 def rightsize(limit: int, as_json: bool, **filters: Any) -> None:
     """Show what jobs asked for and needed, and what to ask for next time."""
-    from forerun.api import history
     from forerun.report.as_json import items_json
     from forerun.report.sweeps import rightsize_text
 
-    found = history.rightsize(history.selection(**filters))
+    found = forerun.History().rightsize(**filters)
     print(items_json("jobs", found) if as_json else rightsize_text(found, limit, sys.stdout))

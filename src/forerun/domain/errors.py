@@ -24,6 +24,14 @@ class UsageError(ForerunError):
         self.args = (message,)  # So that it survives pickling.
 
 
+class BadFile(ForerunError):
+    """A file can't be read, or holds something else."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__("bad_file", message)
+        self.args = (message,)
+
+
 class NoFit(ForerunError):
     """No allocation meets the request."""
 

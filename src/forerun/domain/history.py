@@ -1,4 +1,4 @@
-"""What the knowledge base holds."""
+"""What the history holds."""
 
 from dataclasses import dataclass, field
 from typing import Literal
@@ -43,7 +43,7 @@ class Entry:
     requested_s: float | None = None
     source: str | None = None  # the format that it was imported from
     drift: float | None = None  # how many times its forecast a run took, if that showed drift
-    host: str | None = None  # these four are keys: see knowledge.identity
+    host: str | None = None  # these four are keys: see history.identity
     job: str | None = None
     family: str | None = None
     fingerprint: str | None = None
@@ -54,6 +54,7 @@ class Entry:
     basis: Basis | None = None  # a probe's is the scaled answer that it was made in place of
     measurement: Measurement | None = None
     features: dict[str, str] = field(default_factory=dict)  # a record table's other columns
+    outdated: bool = False  # by later drift of its machine; set when listed, never stored
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,1 +1,1 @@
-"""The knowledge base: what was probed, run and imported, and whether it still holds."""
+"""The history: what was probed, run and imported, and whether it still holds."""

@@ -13,9 +13,9 @@ from forerun.domain.units import MIB
 T = TypeVar("T")
 
 FILE_NAME = "history.sqlite"
-BALLAST_NAME = "history.reserve"
-BALLAST_BYTES = MIB  # given up when the disk is full, so that a finished run is still recorded
-PATIENCE_S = 120.0  # Another process may be importing.
+RESERVE_NAME = "history.reserve"
+RESERVE_BYTES = MIB  # given up when the disk is full, so that a finished run is still recorded
+LOCK_WAIT_S = 120.0  # Another process may be importing.
 
 # Step n takes a file from version n to n + 1. Released steps never change.
 MIGRATIONS: tuple[tuple[str, ...], ...] = (
@@ -46,15 +46,15 @@ class Database:
 
     def __init__(self, home: Path) -> None:
         self.path = home / FILE_NAME
-        self._ballast = home / BALLAST_NAME
+        self._reserve = home / RESERVE_NAME
         with self.explained():
             home.mkdir(mode=0o700, parents=True, exist_ok=True)
-            # Opening and closing an existing one would drop the locks of this process's others.
+            # Closing any descriptor of an existing file would drop this process's locks on it.
             with suppress(FileExistsError):
                 self.path.touch(mode=0o600, exist_ok=False)
-            self.sql = sqlite3.connect(self.path, timeout=PATIENCE_S, isolation_level=None)
+            self.sql = sqlite3.connect(self.path, timeout=LOCK_WAIT_S, isolation_level=None)
             try:
-                self.sql.execute("PRAGMA secure_delete = ON")  # What is forgotten is gone.
+                self.sql.execute("PRAGMA secure_delete = ON")  # `forget` overwrites.
                 if self._version() < len(MIGRATIONS):
                     self.write(self._migrate)
             except BaseException:
@@ -68,11 +68,11 @@ class Database:
                 result = self._transact(change)
             except sqlite3.OperationalError as error:
                 no_room = error.sqlite_errorname.startswith(("SQLITE_FULL", "SQLITE_IOERR"))
-                if not (no_room and self._ballast.exists()):
+                if not (no_room and self._reserve.exists()):
                     raise
-                self._ballast.unlink(missing_ok=True)
+                self._reserve.unlink(missing_ok=True)
                 return self._transact(change)
-        self._keep_ballast()
+        self._keep_reserve()
         return result
 
     @contextmanager
@@ -115,7 +115,7 @@ class Database:
                 self.sql.execute(statement)
         self.sql.execute(f"PRAGMA user_version = {len(MIGRATIONS)}")
 
-    def _keep_ballast(self) -> None:
+    def _keep_reserve(self) -> None:
         with suppress(OSError):
-            if not self._ballast.exists() or self._ballast.stat().st_size < BALLAST_BYTES:
-                self._ballast.write_bytes(os.urandom(BALLAST_BYTES))  # Zeros may take no room.
+            if not self._reserve.exists() or self._reserve.stat().st_size < RESERVE_BYTES:
+                self._reserve.write_bytes(os.urandom(RESERVE_BYTES))  # Zeros may be compressed.

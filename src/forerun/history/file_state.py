@@ -19,7 +19,7 @@ MOST_IN_FOLDER = 20_000  # Beyond this many files, only the folders' own times c
 
 
 class Present:
-    """Looks at each thing once."""
+    """The current state of files, folders and variables, each read once."""
 
     def __init__(self, env: Mapping[str, str]) -> None:
         self._env = env
@@ -61,7 +61,7 @@ class Present:
 
 
 def members(folder: str, *, deep: bool, most: int) -> Iterator[tuple[str, os.stat_result]]:
-    """The files in a folder, nearest first. Folders that there is no room for stand for theirs."""
+    """A folder's files, breadth first. Past `most` files, a folder is yielded in place of them."""
     pending = deque([folder])
     while pending:
         path = pending.popleft()

@@ -14,7 +14,7 @@ from forerun.history.file_state import IN_FLUX, MOST_IN_FOLDER, Present, members
 from forerun.history.identity import program
 from forerun.history.references import Mentions, is_code, is_library, mentions
 
-MOST_DATA_FILES = 300  # The folders that hold the rest stand for them.
+MOST_DATA_FILES = 300  # The rest are covered by their folders.
 MOST_FOLDERS = 40
 MOST_IN_PACKAGE = 300
 # These change a job's speed or memory whether or not its own code names them.
@@ -90,11 +90,11 @@ class _Files:
         return {p for p in fresh | written if "/__pycache__" not in p}
 
     def _is_recent(self, status: os.stat_result) -> bool:
-        """An archive's files may be dated far ahead, and a file server's clock a little."""
+        """Allows for a file server's clock skew, but not for archived files dated far ahead."""
         return self._since_ns < status.st_mtime_ns < time.time_ns() + 60 * 10**9
 
     def _is_output(self, path: str) -> bool:
-        """What is read first and changed later, as a checkpoint to resume from, is an input."""
+        """A file that is read before it is written, such as a checkpoint, is an input."""
         if path in self._use.read or path.endswith((".py", ".sh")):
             return path in self._use.written and not os.path.exists(path)
         return path in self._use.written or (self.is_fresh(path) and not os.path.isdir(path))
@@ -112,7 +112,7 @@ def _source_of(path: str) -> str:
 
 
 def _imported(folders: set[str], known: set[str]) -> set[str]:
-    """The modules of packages that were seen to be entered, and no more."""
+    """All modules of the packages whose folder was listed but whose files were not seen."""
     entered = {m[0] for path in known if (m := re.match(r".*-packages/[^/]+(?=/.*\.py$)", path))}
     packages = [f for f in folders - entered if re.fullmatch(r".*-packages/[^/]+", f)]
     return {
@@ -126,7 +126,7 @@ def _imported(folders: set[str], known: set[str]) -> set[str]:
 def _folder_marks(
     files: _Files, folders: set[str], roles: dict[Role, list[str]], named: Mentions, cwd: str
 ) -> Iterator[Mark]:
-    """Whole folders of data, and the like of each file that was found without being named."""
+    """Marks for data folders, and for same-suffix siblings of files that no code names."""
     trees: list[str] = []
     for folder in sorted(folders):
         inside = folder.rstrip("/") + "/"
@@ -141,7 +141,7 @@ def _folder_marks(
         p for p in roles["data"] if os.path.basename(p) not in named.names and os.path.isfile(p)
     ]
     patterns = [p for p in named.patterns if suffix_of(p) and os.path.isdir(os.path.dirname(p))]
-    kinds = set(map(suffix_of, roles["data"]))  # A pattern that found these was for their folder.
+    kinds = set(map(suffix_of, roles["data"]))  # Their folders are marked through `found`.
     patterns = [pattern for pattern in patterns if suffix_of(pattern) not in kinds]
     for folder, suffix in sorted({(os.path.dirname(p), suffix_of(p)) for p in found + patterns}):
         if not (folder + "/").startswith(tuple(trees)) and not _SYSTEM.match(folder):

@@ -43,7 +43,7 @@ def identify(workload: Workload, limits: Limits) -> Identity:
     command = workload.at(workload.knobs).command
     scrubber = Scrubber(command, workload.env)
     words = scrubber.words()
-    # A masked word may have mattered. 16 bits tell two apart, and are too few to find either.
+    # Commands may differ only in a masked word. A 16-bit hash separates them and can't be reversed.
     hidden = ascii([a for a, b in zip(command, words, strict=True) if a != b]).encode()
     host = digest(platform.node(), *hardware())
     place = (host, os.path.realpath(workload.cwd), program(workload), limits.cpus, limits.gpus)
@@ -84,7 +84,7 @@ def program(workload: Workload) -> str | None:
 
 
 def arguments(words: tuple[str, ...], cwd: Path) -> dict[int, Argument]:
-    """By their place in the command. A number that names a file is no number."""
+    """By their place in the command. A number that names a file is left out."""
     found = {}
     for at, word in enumerate(words):
         if at and (number := _NUMBER.fullmatch(word)) and not os.path.exists(cwd / number[2]):

@@ -7,6 +7,7 @@ import msgspec
 
 from forerun.domain.errors import ForerunError
 from forerun.domain.machines import PROFILE_FORMAT, PROFILE_VERSION, Profile
+from forerun.domain.text_files import read_text
 from forerun.domain.units import MIB
 from forerun.history.rows import digest
 from forerun.history.whole_files import write_whole
@@ -37,7 +38,7 @@ class Profiles:
         self._path(name).unlink()
 
     def _path(self, name: str) -> Path:
-        return self._folder / f"{digest(name)}.json"  # A name is the user's text, and no path.
+        return self._folder / f"{digest(name)}.json"  # A name may hold slashes.
 
 
 def write_profile(path: Path, profile: Profile) -> None:
@@ -47,18 +48,13 @@ def write_profile(path: Path, profile: Profile) -> None:
 
 def read_profile(path: Path) -> Profile:
     try:
-        with path.open(encoding="utf-8-sig") as file:
-            text = file.read(MOST_BYTES + 1)
-        if len(text) > MOST_BYTES:
-            raise ValueError("it is over 4 MiB")
+        text = read_text(path, MOST_BYTES)
         head = msgspec.json.decode(text, type=_Head)
         if head.format != PROFILE_FORMAT:
             raise ValueError(f"its format is not {PROFILE_FORMAT}")
         if head.schema > PROFILE_VERSION:
             raise ValueError(f"it has format {head.schema}, which needs a newer forerun")
         return _checked(msgspec.json.decode(text, type=Profile))
-    except OSError as error:
-        raise ForerunError("bad_file", f"Can't read {path}: {error.strerror}.") from None
     except (msgspec.DecodeError, ValueError, RecursionError) as error:
         message = (
             f"{path} can't be read as a machine's profile: {error}. "

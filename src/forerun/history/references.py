@@ -1,6 +1,6 @@
 """The files and variables that a job's command and its own code name.
 
-They stand in for what a watch can miss: a brief read by native code, far from the job's folder.
+Tracing can miss a brief read by native code outside the job's folder, so these are added.
 """
 
 import os
@@ -8,6 +8,8 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from forerun.domain.errors import BadFile
+from forerun.domain.text_files import open_text
 from forerun.domain.units import MIB
 
 MOST_TEXT_BYTES = MIB
@@ -33,9 +35,9 @@ class Mentions:
     paths: set[str] = field(default_factory=set)  # those that exist
     absent: set[str] = field(default_factory=set)  # named by code that tests for files
     patterns: set[str] = field(default_factory=set)  # such as /data/*.csv
-    sought: set[str] = field(default_factory=set)  # patterns for names that such code makes up
+    sought: set[str] = field(default_factory=set)  # patterns for names that such code formats
     names: set[str] = field(default_factory=set)  # the last part of every word
-    variables: set[str] = field(default_factory=set)  # APP_* stands for all that begin so
+    variables: set[str] = field(default_factory=set)  # APP_* means every variable with that prefix
 
 
 def mentions(command: Iterable[str], texts: Iterable[str], cwd: str, home: str) -> Mentions:
@@ -93,9 +95,9 @@ def _is_instructions(path: str) -> bool:
 
 def _read(path: str) -> tuple[str, list[str]]:
     try:
-        with open(path, encoding="utf-8", errors="replace") as file:
+        with open_text(path, "replace") as file:
             text = file.read(MOST_TEXT_BYTES)
-    except OSError:
+    except BadFile:
         return "", []
-    # Python's other words are its own names, which would match files by chance.
+    # In Python only string literals count: an identifier could match a file by chance.
     return text, _QUOTED.findall(text) if path.endswith(".py") else _WORD.findall(text)

@@ -43,7 +43,7 @@ def from_row(row: Row) -> Entry:
 
 
 def storable(value: Any) -> Any:
-    """A command's bytes need not be text, but SQLite's must."""
+    """Escape bytes that are not UTF-8, which a command may hold and SQLite refuses."""
     return value.encode(errors="backslashreplace").decode() if isinstance(value, str) else value
 
 

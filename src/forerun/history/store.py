@@ -1,4 +1,4 @@
-"""The questions that are put to the knowledge base, and the changes made to it."""
+"""The history's queries and changes."""
 
 from array import array
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -60,7 +60,7 @@ class Store:
         self._sql.close()
 
     def version(self) -> int:
-        """It rises with each change, whoever makes it."""
+        """A counter that rises with each change by any process."""
         return int(self._rows("PRAGMA data_version")[0][0]) + self._sql.total_changes
 
     def add(self, entry: Entry, marks: Fingerprint | None, scrubber: Scrubber, limit: int) -> None:
@@ -94,7 +94,7 @@ class Store:
             insert = f"INSERT OR IGNORE INTO entries ({ALL_COLUMNS}) SELECT * FROM staged_"
             return [self._sql.execute(f"{insert}{batch}").rowcount for batch in range(batches)]
 
-        self._rows("PRAGMA cache_size = -100000")  # KiB; ids come in no order
+        self._rows("PRAGMA cache_size = -100000")  # KiB; random ids touch the whole index
         return self._database.write(change)
 
     def forget(self, selection: Selection) -> int:
@@ -119,12 +119,12 @@ class Store:
             yield from (from_row(row[1:]) for row in page)
 
     def ids_from(self, start: str) -> list[str]:
-        """Up to two of those that begin so."""
+        """Up to two ids with this prefix."""
         query = "SELECT id FROM entries WHERE id >= ?1 AND id < ?1 || 'z' ORDER BY id LIMIT 2"
         return [found for (found,) in self._rows(query, storable(start))]
 
     def of_job(self, job: str, most: int) -> list[Entry]:
-        """The newest of each kind of evidence, and so many real runs can't hide the probe."""
+        """The newest runs and probes, limited apart so that runs can't crowd probes out."""
         return [
             entry
             for kind in ("run", "probe")
@@ -192,7 +192,7 @@ class Store:
         (count,) = self._sql.execute(f"SELECT count(*) FROM entries WHERE {_EVICTABLE}").fetchone()
         if count <= limit:
             return
-        excess = count - limit + limit // 20  # with room to spare, since looking is slow
+        excess = count - limit + limit // 20  # 5% extra, so that eviction is rare
         for test in (_SUPERSEDED, "kind = 'answer'", "1"):
             oldest = (
                 f"SELECT rowid FROM entries WHERE {_EVICTABLE} AND {test} ORDER BY at_s LIMIT ?"

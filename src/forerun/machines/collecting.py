@@ -13,6 +13,7 @@ from forerun.config import read_policy
 from forerun.domain.errors import ForerunError, UsageError
 from forerun.domain.notices import Code
 from forerun.domain.secrets import Scrubber
+from forerun.domain.text_files import open_text
 from forerun.domain.units import GIB, MIB, format_duration, parse_bytes
 from forerun.domain.workload import Limits, Policy, Workload
 from forerun.machines.profile_rows import hardware_cells
@@ -103,7 +104,7 @@ def _resume(path: Path, names: list[str], machine: str, task: str) -> Counter[tu
     """How often each level has been run."""
     if not path.exists() or not path.stat().st_size:
         return Counter()
-    with path.open("r+", newline="", encoding="utf-8-sig", errors="replace") as file:
+    with open_text(path, "replace") as file:
         if file.readline(10_000).rstrip() != ",".join(names):
             raise ForerunError(
                 "bad_file", f"{path} is not a table that `collect` began. Use another -o."

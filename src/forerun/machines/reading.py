@@ -9,9 +9,8 @@ from itertools import chain, islice
 from pathlib import Path
 
 from forerun.history.importers.cells import UNKNOWN, number
-from forerun.history.importers.files import HEAD_LINES, lines_of
-from forerun.history.importers.record_tables import SUMMARIES
-from forerun.history.importers.records import BadLine
+from forerun.history.importers.lines import HEAD_LINES, BadLine, lines_of
+from forerun.history.importers.record_table import SUMMARIES
 from forerun.history.importers.tables import Header, Table, headers
 from forerun.machines.records import MACHINE, PREFIXES, TIME, Group, Records, Value, from_rows
 

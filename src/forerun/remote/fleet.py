@@ -12,7 +12,7 @@ from typing import Any
 
 import msgspec
 
-from forerun.api import history, sweeps
+from forerun.api import sweeps
 from forerun.config import home
 from forerun.domain.errors import ForerunError, NoFit, UsageError
 from forerun.domain.fleet import Node, Placement
@@ -20,8 +20,10 @@ from forerun.domain.forecast import Forecast
 from forerun.domain.machines import Profile
 from forerun.domain.notices import Notice
 from forerun.domain.plans import Plan, Sweep
+from forerun.domain.text_files import ENCODING
 from forerun.history.profiles import Profiles
 from forerun.history.whole_files import write_whole
+from forerun.history_api import History
 from forerun.planning.goal import Goal
 from forerun.planning.placing import bid_of, placed
 from forerun.planning.sweep import Command, Prober
@@ -182,8 +184,8 @@ def pool(fleet: Fleet) -> tuple[int, list[Node]]:
     with tempfile.NamedTemporaryFile() as file:
         for export in (export for export in exports if isinstance(export, bytes)):
             Path(file.name).write_bytes(export)
-            added += history.import_from([file.name], None, None)[0].added
-    everything = "".join(f"{line}\n" for line in history.export(history.selection())).encode()
+            added += History().import_files(file.name)[0].added
+    everything = "".join(f"{line}\n" for line in History().export_lines()).encode()
     order = NodeCommand(words=["history", "import", FILE], file=everything)
     alive = [n for n, export in zip(fleet.nodes, exports, strict=True) if isinstance(export, bytes)]
     imports = fleet.each(lambda node: fleet.output(node, order), alive)
@@ -203,7 +205,7 @@ def _tell_lines(tell: Callable[[str], None], node: Node, said: bytes) -> None:
 
 
 def _rows(content: bytes) -> list[list[str]]:
-    return list(filter(None, csv.reader(io.StringIO(content.decode("utf-8-sig", "replace")))))
+    return list(filter(None, csv.reader(io.StringIO(content.decode(ENCODING, "replace")))))
 
 
 def _table(rows: Sequence[Sequence[str]]) -> bytes:

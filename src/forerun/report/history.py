@@ -18,43 +18,42 @@ from forerun.report.text import cores, counted, one_line
 _LISTED = (
     *("id", "kind", "status", "machine", "at_s", "name", "command", "wall_s", "cpu_cores"),
     *("ram_bytes", "requested_cpus", "requested_bytes", "requested_s", "source", "drift"),
+    "outdated",
 )
 _SHOWN = (*_LISTED, "cwd", "forecast", "measurement", "features")
 _METHODS = {"runs": "earlier runs", "scaled": "other sizes"}
 
 
-def list_json(found: Sequence[tuple[Entry, bool]]) -> str:
-    rows = [{key: getattr(e, key) for key in _LISTED} | {"outdated": old} for e, old in found]
+def list_json(found: Sequence[Entry]) -> str:
+    rows = [{key: getattr(e, key) for key in _LISTED} for e in found]
     return json.dumps({"schema": 1, "entries": rows}, indent=2)
 
 
-def entry_json(entry: Entry, outdated: bool) -> str:
+def entry_json(entry: Entry) -> str:
     plain = as_plain(entry)
-    return json.dumps(
-        {"schema": 1, **{k: plain[k] for k in _SHOWN}, "outdated": outdated}, indent=2
-    )
+    return json.dumps({"schema": 1, **{k: plain[k] for k in _SHOWN}}, indent=2)
 
 
-def list_text(found: Sequence[tuple[Entry, bool]], stream: TextIO) -> str:
+def list_text(found: Sequence[Entry], stream: TextIO) -> str:
     if not found:
         return "No entries. `forerun predict`, `run` and `history import` make them."
     table = _table("id", "when", "what", "time", "RAM")
     table.add_column("job", no_wrap=True, overflow="crop", ratio=1)
     table.expand = True
-    for entry, outdated in found:
+    for entry in found:
         table.add_row(
             one_line(entry.id[:12]),
             _when(entry, "%Y-%m-%d"),
-            _what(entry, outdated),
+            _what(entry),
             *_needs(entry),
             Text(one_line((entry.name or _short(entry))[:200])),
         )
     return rendered(console_for(stream), table)
 
 
-def entry_text(entry: Entry, outdated: bool, stream: TextIO) -> str:
+def entry_text(entry: Entry, stream: TextIO) -> str:
     table = labelled_rows()
-    for label, text in _facts(entry, outdated):
+    for label, text in _facts(entry):
         if text and text != "-":
             table.add_row(one_line(label), Text(one_line(text)))
     text = rendered(console_for(stream), table)
@@ -107,8 +106,8 @@ def _short(entry: Entry) -> str:
     return command.removeprefix(entry.words[0].rpartition("/")[0] + "/") if entry.words else command
 
 
-def _facts(entry: Entry, outdated: bool) -> Iterator[tuple[str, str | None]]:
-    yield "Entry", f"{entry.id}: {_what(entry, outdated)}"
+def _facts(entry: Entry) -> Iterator[tuple[str, str | None]]:
+    yield "Entry", f"{entry.id}: {_what(entry)}"
     yield "When", _when(entry, "%Y-%m-%d %H:%M")
     yield from (("Name", entry.name), ("Command", entry.command), ("Folder", entry.cwd))
     yield from (("Machine", entry.machine), ("From", entry.source))
@@ -127,10 +126,10 @@ def _facts(entry: Entry, outdated: bool) -> Iterator[tuple[str, str | None]]:
     yield from entry.features.items()
 
 
-def _what(entry: Entry, outdated: bool) -> str:
+def _what(entry: Entry) -> str:
     notes = {"out_of_memory": "OOM", "lower_bound": "", "finished": ""}
     note = notes.get(entry.status, entry.status) or (
-        "drift" if entry.drift else "outdated" * outdated
+        "drift" if entry.drift else "outdated" * entry.outdated
     )
     return f"{entry.kind}, {note}" if note else entry.kind
 

@@ -8,6 +8,7 @@ from decimal import Decimal, InvalidOperation
 from itertools import product
 
 from forerun.domain.errors import ForerunError, UsageError
+from forerun.domain.text_files import read_text
 from forerun.domain.units import MIB
 from forerun.domain.workload import PLACEHOLDER
 
@@ -20,15 +21,7 @@ _NEEDS_SHELL = re.compile(r"[|&;<>()$`*?~]|^\w+=")
 
 
 def from_file(path: str) -> list[Job]:
-    try:
-        with open(path, encoding="utf-8-sig") as file:
-            content = file.read(MOST_BYTES + 1)
-    except OSError as error:
-        raise ForerunError("bad_file", f"Can't read {path}: {error.strerror}.") from None
-    except UnicodeDecodeError:
-        raise ForerunError("bad_file", f"{path} is not UTF-8 text. Save it as UTF-8.") from None
-    if len(content) > MOST_BYTES:
-        raise ForerunError("bad_file", f"{path} is over 16 MiB, too large for a sweep.")
+    content = read_text(path, MOST_BYTES)
     jobs: list[Job] = []
     begun = ""
     for number, line in enumerate([*content.split("\n"), ""], 1):

@@ -6,7 +6,9 @@ import shlex
 from collections.abc import Sequence
 from contextlib import suppress
 
+from forerun.domain.errors import BadFile
 from forerun.domain.history import Entry
+from forerun.domain.text_files import open_text
 from forerun.domain.units import MIB
 from forerun.domain.workload import Limits, Workload
 from forerun.history.identity import Identity, hardware
@@ -34,7 +36,7 @@ def question(
     files = {word: path for word, path in paths.items() if os.path.isfile(path)}
     script = ""
     for path in [path for path in files.values() if path.name.lower().endswith(SCRIPTS)][:1]:
-        with suppress(OSError), open(path, encoding="utf-8", errors="replace") as file:
+        with suppress(BadFile), open_text(path, "replace") as file:
             script = identity.scrubber.text(file.read(2 * MOST_SCRIPT_CHARACTERS))
     job = {  # What varies least comes first, for the sake of the server's cache.
         "machine": {

@@ -1,1 +1,1 @@
-"""Readers of the records that other tools keep. `files.import_files` picks one by the content."""
+"""Runs that other tools recorded. A format is one module, and one line in `registry`."""

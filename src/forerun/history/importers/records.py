@@ -10,11 +10,6 @@ from forerun.domain.secrets import Scrubber
 from forerun.history.rows import Row, digest, storable
 
 
-class BadLine(Exception):
-    def __init__(self, line: int, complaint: str) -> None:
-        super().__init__(f"line {line}: {complaint}")
-
-
 class Record(NamedTuple):
     """One run. `identity` is the same whenever that run is read again, from whichever file."""
 
@@ -67,7 +62,7 @@ class RowMaker:
             )
 
     def _clean(self, text: str | None) -> str | None:
-        # A short single word has no room for a secret, and nearly every name is one.
+        # Scrubbing is slow, and most names are one word, too short to hold a secret.
         if text is None or (len(text) < 20 and text.replace("_", "").replace("-", "").isalnum()):
             return text
         clean: str = storable(self._scrub(text))

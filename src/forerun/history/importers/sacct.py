@@ -1,14 +1,15 @@
 """Slurm's `sacct`, parsable or in columns. A job's memory is on the rows of its steps."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 
 from forerun.domain.history import ALL_TASKS_BYTES, Status
 from forerun.domain.units import MIB
 from forerun.history.importers.cells import moment_s, number, size_bytes, slurm_time_s
-from forerun.history.importers.records import BadLine, Record
-from forerun.history.importers.tables import Table
+from forerun.history.importers.lines import BadLine
+from forerun.history.importers.records import Record
+from forerun.history.importers.tables import Table, header_in, table_in
 
 _STATES: dict[str, Status | None] = {
     "COMPLETED": "finished",
@@ -23,14 +24,19 @@ _SHORT |= {"CA": "CANCELLED", "PD": "PENDING", "NF": "NODE_FAIL", "PR": "PREEMPT
 _MEMORY = re.compile(r"(?:^|,)mem=([^,]+)", re.IGNORECASE)
 _time_s = lru_cache(4096)(slurm_time_s)
 _number = lru_cache(256)(number)
+DESCRIPTION = "sacct's output with its header"
 
 
-def fits(names: list[str]) -> bool:
+def recognises(head: list[str]) -> bool:
+    return header_in(head, _fits) is not None
+
+
+def _fits(names: list[str]) -> bool:
     return any(name.replace("_", "") in ("jobid", "jobidraw") for name in names)
 
 
-def read(table: Table) -> Iterator[Record | None]:
-    """None stands for a job that had not started or not ended."""
+def read(lines: Iterable[str]) -> Iterator[Record | None]:
+    table = table_in(lines, _fits)
     if not (table.has("elapsed") or table.has("elapsedraw")):
         raise BadLine(table.line, "there is no Elapsed column. Add it to sacct's --format.")
     id_column = "jobid" if table.has("jobid") else "jobidraw"

@@ -4,10 +4,10 @@ import csv
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import chain, islice, pairwise
 from typing import TypeVar
 
-from forerun.history.importers.records import BadLine
+from forerun.history.importers.lines import HEAD_LINES, BadLine
 
 T = TypeVar("T")
 
@@ -33,6 +33,17 @@ def headers(lines: Sequence[str]) -> Iterator[Header]:
         for separator in sorted(SEPARATORS, key=line.count, reverse=True):
             if separator in line and len(line) < csv.field_size_limit():
                 yield Header(at, _names(next(csv.reader([line], delimiter=separator))), separator)
+
+
+def header_in(head: Sequence[str], fits: Callable[[list[str]], bool]) -> Header | None:
+    return next((header for header in headers(head) if fits(header.names)), None)
+
+
+def table_in(lines: Iterable[str], fits: Callable[[list[str]], bool]) -> "Table":
+    head = list(islice(rest := iter(lines), HEAD_LINES))
+    if (header := header_in(head, fits)) is None:
+        raise ValueError("it has no header.")
+    return Table(header, chain(head[header.at + 1 :], rest))
 
 
 class Table:

@@ -1,60 +1,29 @@
-"""hyperfine's JSON, and the reports of GNU `time -v`."""
+"""The reports of GNU `time -v`."""
 
 import re
 from collections.abc import Iterable, Iterator
-from typing import Annotated
-
-import msgspec
 
 from forerun.domain.units import KIB
 from forerun.history.importers.cells import number, slurm_time_s
-from forerun.history.importers.records import BadLine, Record
+from forerun.history.importers.lines import BadLine
+from forerun.history.importers.records import Record, numbered
 
 TIME_START = "command being timed:"
-_Amount = Annotated[float, msgspec.Meta(ge=0, le=1e18)]
 _FIELD = re.compile(
     r"(user time|system time|elapsed \(wall|maximum resident|exit status).*:\s+(\S+)\W*", re.I
 )
+DESCRIPTION = "GNU `time -v`"
 
 
-class _Result(msgspec.Struct):
-    command: str
-    mean: _Amount
-    user: _Amount = 0
-    system: _Amount = 0
-    times: list[_Amount] = []
-    exit_codes: list[int | None] = []
-    memory_usage_byte: list[_Amount] = []
+def recognises(head: list[str]) -> bool:
+    return any(TIME_START in line.lower() for line in head)
 
 
-class _Export(msgspec.Struct):
-    results: list[_Result]
+def read(lines: Iterable[str]) -> Iterator[Record]:
+    return numbered(_reports(lines))
 
 
-def read_hyperfine(text: str) -> Iterator[Record]:
-    try:
-        results = msgspec.json.decode(text, type=_Export).results
-    except msgspec.ValidationError as error:
-        raise ValueError(f"this JSON is not hyperfine's: {error}.") from None
-    except (msgspec.DecodeError, RecursionError) as error:
-        byte = re.search(r"byte ([0-9]+)", str(error))
-        before = text.encode()[: int(byte[1]) if byte else None]
-        raise BadLine(before.count(b"\n") + 1, f"this is not valid JSON: {error}.") from None
-    for result in results:
-        codes, peaks = dict(enumerate(result.exit_codes)), dict(enumerate(result.memory_usage_byte))
-        for at, wall_s in enumerate(result.times or [result.mean]):
-            yield Record(
-                identity=(result.command, wall_s),
-                status="finished" if codes.get(at, 0) == 0 else "failed",
-                wall_s=wall_s,
-                name=result.command,
-                command=result.command,
-                cpu_cores=(result.user + result.system) / result.mean if result.mean else None,
-                ram_bytes=round(peaks.get(at, 0)) or None,
-            )
-
-
-def read_gnu_time(lines: Iterable[str]) -> Iterator[Record]:
+def _reports(lines: Iterable[str]) -> Iterator[Record]:
     """The job's own output may stand between the reports."""
     command, began, killed = None, 0, False
     fields: dict[str, float] = {}

@@ -1,19 +1,26 @@
 """Record tables: `environment`, `time_s`, and features named `hw_*`, `res_*` and `task_*`."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from forerun.history.importers.cells import number
-from forerun.history.importers.records import BadLine, Record, numbered
-from forerun.history.importers.tables import Table
+from forerun.history.importers.lines import BadLine
+from forerun.history.importers.records import Record, numbered
+from forerun.history.importers.tables import Table, header_in, table_in
 
 SUMMARIES = ("total", "sum", "average", "mean")
+DESCRIPTION = "record tables with environment and time_s"
 
 
-def fits(names: list[str]) -> bool:
+def recognises(head: list[str]) -> bool:
+    return header_in(head, _fits) is not None
+
+
+def _fits(names: list[str]) -> bool:
     return "time_s" in names
 
 
-def read(table: Table) -> Iterator[Record]:
+def read(lines: Iterable[str]) -> Iterator[Record]:
+    table = table_in(lines, _fits)
     if not table.has("environment"):
         raise BadLine(table.line, "there is no environment column to name the machine.")
     others = sorted(set(table.header.names) - {"", "environment", "time_s"})

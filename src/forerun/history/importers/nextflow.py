@@ -1,13 +1,12 @@
-"""Nextflow's traces and Snakemake's benchmark files."""
+"""Nextflow's traces."""
 
-from collections.abc import Iterator
-from functools import partial
+from collections.abc import Iterable, Iterator
 
 from forerun.domain.history import Status
-from forerun.domain.units import MIB
 from forerun.history.importers.cells import moment_s, number, size_bytes, spelt_time_s
-from forerun.history.importers.records import BadLine, Record, numbered
-from forerun.history.importers.tables import Table
+from forerun.history.importers.lines import BadLine
+from forerun.history.importers.records import Record
+from forerun.history.importers.tables import header_in, table_in
 
 _STATES: dict[str, Status | None] = {
     **dict.fromkeys(("COMPLETED", "CACHED"), "finished"),
@@ -15,13 +14,19 @@ _STATES: dict[str, Status | None] = {
     **dict.fromkeys(("FAILED", "ABORTED"), "failed"),
     **dict.fromkeys(("NEW", "SUBMITTED", "RUNNING", "-")),
 }
+DESCRIPTION = "Nextflow traces"
 
 
-def fits_nextflow(names: list[str]) -> bool:
+def recognises(head: list[str]) -> bool:
+    return header_in(head, _fits) is not None
+
+
+def _fits(names: list[str]) -> bool:
     return bool({"task_id", "realtime"} & set(names) and {"name", "process"} & set(names))
 
 
-def read_nextflow(table: Table) -> Iterator[Record | None]:
+def read(lines: Iterable[str]) -> Iterator[Record | None]:
+    table = table_in(lines, _fits)
     if not table.has("realtime"):
         complaint = "there is no realtime column, and duration includes the wait in the queue."
         raise BadLine(table.line, complaint)
@@ -46,31 +51,6 @@ def read_nextflow(table: Table) -> Iterator[Record | None]:
             requested_bytes=row.read("memory", size_bytes),
             requested_s=row.read("time", spelt_time_s),
         )
-
-
-def fits_snakemake(names: list[str]) -> bool:
-    return "s" in names and ("h:m:s" in names or "max_rss" in names)
-
-
-def read_snakemake(table: Table) -> Iterator[Record]:
-    return numbered(map(_benchmark, table))
-
-
-def _benchmark(row: Table) -> Record:
-    # Snakemake writes no thousands, so a comma there is a spreadsheet's decimal one.
-    wall_s, cpu_s = (row.read(n, lambda t: number(t.replace(",", "."))) for n in ("s", "cpu_time"))
-    if wall_s is None:
-        raise BadLine(row.line, "the run has no time in the column s.")
-    ram_bytes = row.read("max_rss", partial(size_bytes, bare_bytes=MIB))
-    return Record(
-        identity=(row.text("rule_name"), wall_s, cpu_s, ram_bytes),
-        status="finished",
-        wall_s=wall_s,
-        name=row.text("rule_name") or None,
-        cpu_cores=cpu_s / wall_s if cpu_s and wall_s else None,
-        ram_bytes=ram_bytes or None,
-        requested_cpus=row.read("threads", number),
-    )
 
 
 def _percent(text: str) -> float | None:

@@ -9,7 +9,7 @@ from forerun.domain.files import Fingerprint
 from forerun.domain.history import Entry
 from forerun.domain.plain import as_plain
 from forerun.domain.secrets import Scrubber
-from forerun.history.importers.records import BadLine
+from forerun.history.importers.lines import BadLine
 from forerun.history.rows import Row, pack, to_row
 from forerun.history.store import Selection, Store
 
@@ -20,15 +20,20 @@ VERSION = 1
 def export_lines(store: Store, selection: Selection) -> Iterator[str]:
     """Each fingerprint stands once, before the first entry that has it."""
     yield json.dumps({MARKER: VERSION})
-    told = set()
+    written = set()
     for entry in store.every(selection):
-        if entry.fingerprint not in told and (marks := store.marks(entry.fingerprint)):
-            told.add(entry.fingerprint)
+        if entry.fingerprint not in written and (marks := store.marks(entry.fingerprint)):
+            written.add(entry.fingerprint)
             yield json.dumps({"marks": marks})
         plain = {
             key: value for key, value in as_plain(entry).items() if value not in (None, [], {})
         }
+        del plain["outdated"]
         yield json.dumps(plain)
+
+
+def recognises(head: list[str]) -> bool:
+    return MARKER in next(filter(str.strip, head), "")[:40]
 
 
 def read_export(lines: Iterable[str], fingerprints: dict[str, bytes]) -> Iterator[Row]:

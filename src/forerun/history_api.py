@@ -1,0 +1,116 @@
+"""`forerun.History`: what `forerun history` does, from Python."""
+
+import builtins
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TypedDict, Unpack, get_args
+
+from forerun.config import home
+from forerun.domain.errors import ForerunError, UsageError
+from forerun.domain.history import Accuracy, Entry, Imported, Kind
+from forerun.domain.plans import Rightsized
+from forerun.history.store import Selection, Store
+from forerun.history.whole_files import write_whole
+from forerun.requests.values import duration_s, named, one_of
+
+MOST_SCORED = 10_000
+
+
+class Filters(TypedDict, total=False):
+    name: str | None
+    kind: str | None
+    machine: str | None
+    older_than: str | float | None  # seconds, or text such as "90d"
+
+
+class History:
+    """The history in `folder`, by default $FORERUN_HOME. Each call opens and closes it."""
+
+    def __init__(self, folder: str | Path | None = None) -> None:
+        self.folder = home() if folder is None else Path(folder)
+
+    def list(self, limit: int = 10_000, **filters: Unpack[Filters]) -> builtins.list[Entry]:
+        """The newest first."""
+        return self._newest(_selection(**filters), limit)
+
+    def show(self, entry_id: str) -> Entry:
+        """The start of the id is enough."""
+        return self._newest(Selection(ids=self._whole_ids([entry_id])), 1)[0]
+
+    def import_files(
+        self, *files: str | Path, name: str | None = None, machine: str | None = None
+    ) -> builtins.list[Imported]:
+        """All of the files or, if one row is bad, none."""
+        from forerun.history.importers.files import import_files
+
+        with Store(self.folder) as store:
+            return import_files(store, [*map(Path, files)], name=name, machine=machine)
+
+    def export(self, file: str | Path, **filters: Unpack[Filters]) -> None:
+        if Path(file).resolve().parent == self.folder.resolve() and ".sqlite" in Path(file).name:
+            raise UsageError(f"Writing to {str(file)!r} would replace forerun's history.")
+        with write_whole(Path(file)) as stream:
+            stream.writelines(f"{line}\n".encode() for line in self.export_lines(**filters))
+
+    def export_lines(self, **filters: Unpack[Filters]) -> Iterator[str]:
+        from forerun.history.exports import export_lines
+
+        with Store(self.folder) as store:
+            yield from export_lines(store, _selection(**filters))
+
+    def forget(self, *ids: str, everything: bool = False, **filters: Unpack[Filters]) -> int:
+        """Returns how many entries were removed."""
+        chosen = _selection(**filters)
+        if bool(ids or chosen != Selection()) == everything:
+            raise UsageError("Name what to forget: ids, --name, --kind, --older-than, or --all.")
+        with Store(self.folder) as store:
+            return store.forget(replace(chosen, ids=self._whole_ids(ids)))
+
+    def accuracy(self, name: str | None = None) -> builtins.list[Accuracy]:
+        """How each method's forecasts compared with the real runs that followed."""
+        from forerun.history.accuracy import accuracy
+
+        return accuracy(self.list(MOST_SCORED, name=name, kind="run"))
+
+    def rightsize(self, **filters: Unpack[Filters]) -> builtins.list[Rightsized]:
+        """What each job asked for, needed and should ask for. The most wasteful first."""
+        from forerun.planning.rightsize import rightsized
+
+        with Store(self.folder) as store:
+            return rightsized(store.every(_selection(**filters)))
+
+    def _newest(self, chosen: Selection, limit: int) -> builtins.list[Entry]:
+        with Store(self.folder) as store:
+            found = store.select(chosen, limit)
+            drifts = {host: store.last_drift(host) for host in {e.host for e in found} if host}
+        since_s = {host: drift.at_s or 0 for host, drift in drifts.items() if drift}
+        return [replace(e, outdated=(e.at_s or 0) < since_s.get(e.host or "", 0)) for e in found]
+
+    def _whole_ids(self, starts: Sequence[str]) -> tuple[str, ...]:
+        found = []
+        with Store(self.folder) as store:
+            for start in starts:
+                ids = store.ids_from(start.lower()) if start else []
+                if len(ids) != 1 and start not in ids:
+                    count = "Several entries have" if ids else "No entry has"
+                    message = f"{count} an id that starts with {start!r}. See `forerun history`."
+                    raise ForerunError("not_known", message)
+                found.append(ids[0])
+        return tuple(found)
+
+
+def _selection(
+    name: str | None = None,
+    kind: str | None = None,
+    machine: str | None = None,
+    older_than: str | float | None = None,
+) -> Selection:
+    age_s = None if older_than is None else named("older-than", duration_s, older_than)
+    return Selection(
+        name=name,
+        kind=None if kind is None else named("kind", one_of(get_args(Kind)), kind),
+        machine=machine,
+        before_s=None if age_s is None else time.time() - age_s,
+    )
