@@ -91,6 +91,22 @@ class Stage:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Shape:
+    """How a scheduler laid a job out. The counts are for the whole job."""
+
+    nodes: int = 1
+    tasks: int = 1
+    cpus_per_task: int = 1
+    gpus: int = 0
+    gpu_type: str | None = None  # as the scheduler names it, such as "a100"
+
+    @property
+    def tasks_per_node(self) -> int:
+        """On the fullest node."""
+        return -(-self.tasks // self.nodes)
+
+
+@dataclass(frozen=True, kw_only=True)
 class Evidence:
     """What a forecast rests on."""
 
@@ -131,6 +147,8 @@ class Forecast:
     disk_written_bytes: int | None = None
     gpus: tuple[GpuUse, ...] = ()
     vram_detail: VramDetail | None = None
+    # With a shape, `ram_bytes` is for one node and `cpu_cores` for the whole job.
+    shape: Shape | None = None
     cost_s: float = 0.0
     limits: Limits = field(default_factory=Limits)
     evidence: Evidence = field(default_factory=Evidence)
