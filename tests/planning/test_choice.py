@@ -13,6 +13,7 @@ from forerun.domain.workload import Constraints, Limits
 from forerun.planning.choice import choose
 from forerun.planning.goal import CandidateMachine, Goal
 from forerun.requests.goals import goal_from, prices_from
+from forerun.schedulers.slurm import Slurm
 
 GIB = 2**30
 
@@ -120,7 +121,7 @@ def test_the_cheapest_machine_that_has_the_memory_wins(site, forecast):
 
 
 def test_slurm_gets_whole_cores_and_room_for_its_step(site, forecast):
-    plan = choose([site(forecast(100, 4))], Goal(deadline_s=400, system="slurm"))
+    plan = choose([site(forecast(100, 4))], Goal(deadline_s=400, scheduler=Slurm()))
 
     assert plan.cpus == 2
     assert plan.memory_bytes > 1.1 * GIB + 200 * 2**20

@@ -20,9 +20,8 @@ from forerun.remote.call import anywhere
 from forerun.requests.goals import goal_from
 from forerun.requests.sizes import method_from
 from forerun.requests.values import limits_from, named, switch, text
-from forerun.schedulers.job import SchedulerJob
+from forerun.schedulers.interface import SchedulerJob
 from forerun.schedulers.sizing import thread_variables
-from forerun.schedulers.writers import written
 from forerun.telemetry.machine import capacity
 
 if TYPE_CHECKING:
@@ -100,7 +99,8 @@ def plan(
     margins = {"margin": margin, "risk": risk, "alpha": alpha, "levels": levels}
     options = {**wishes, **margins, "system": system, "prices": prices}
     goal = goal_from(options, limits, job.constraints if job else Constraints())
-    order = SchedulerJob(system=goal.system, name=name, image=image, schedule=schedule)
+    order = SchedulerJob(name=name, image=image, schedule=schedule)
+    goal.scheduler.check(order)
     if step_loop is not None and not goal.step_deadline_s:
         raise UsageError("--step-loop applies only with --step-deadline.")
     if goal.step_deadline_s and (not job or set(machines) - {platform.node()}):
@@ -127,7 +127,7 @@ def plan(
         stdin = str(job.stdin) if job.stdin else None
         order = replace(order, command=job.at(job.knobs).command, cwd=str(job.cwd), stdin=stdin)
     forecast = replace(found.forecast, cost_s=time.monotonic() - began_s)
-    return replace(found, text=written(found, order), forecast=forecast)
+    return replace(found, text=goal.scheduler.render(found, order), forecast=forecast)
 
 
 def plan_for(question: Question, goal: Goal, machines: Sequence[str], *, check: bool) -> Plan:

@@ -6,7 +6,6 @@ from typing import Literal
 from forerun.domain.forecast import Estimate, Forecast
 from forerun.domain.notices import Notice
 
-System = Literal["slurm", "k8s", "docker", "systemd", "ray"]
 Margin = Literal["risk", "alpha", "next-level"]
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 

@@ -7,7 +7,8 @@ from statistics import NormalDist
 
 from forerun.domain.estimates import Z_90
 from forerun.domain.forecast import Estimate, Forecast
-from forerun.domain.plans import Margin, Price, System
+from forerun.domain.plans import Margin, Price
+from forerun.schedulers.interface import Scheduler
 
 FEWEST_CPUS = 0.1  # Below this a job's start alone takes minutes.
 FINE_STEP = 1.04
@@ -24,7 +25,7 @@ class Goal:
     risk: float = 0.05
     alpha: float = 0.9
     levels: tuple[float, ...] = ()
-    system: System | None = None
+    scheduler: Scheduler = field(default_factory=Scheduler)
     memory_bytes: int | None = None
     most_memory_bytes: int | None = None
     time_limit_s: float | None = None
@@ -44,9 +45,7 @@ class Goal:
 
     def cpu_levels(self, cores: float, *, fine: bool) -> list[float]:
         """Those that the system can grant on a machine of so many cores, the smallest first."""
-        levels = set(self.levels or (_fine if fine else _round)(cores))
-        if self.system in ("slurm", "ray"):
-            levels = {x if x < 1 and self.system == "ray" else math.ceil(x) for x in levels}
+        levels = set(map(self.scheduler.grant, self.levels or (_fine if fine else _round)(cores)))
         return sorted(float(level) for level in levels if level <= math.ceil(cores))
 
 

@@ -48,7 +48,7 @@ def memory_for(forecast: Forecast, goal: Goal, site: CandidateMachine) -> tuple[
                 f"Or choose one yourself, such as --memory {twice}M.",
             )
         return goal.memory_bytes, [Notice(Code.OWN_LIMIT, f"The job's memory {known}.")]
-    safe_bytes = sizing.memory_limit_bytes(need.high, goal.system)
+    safe_bytes = sizing.memory_limit_bytes(need.high, goal.scheduler)
     if safe_bytes <= room_bytes:
         return goal.memory_bytes or safe_bytes, []
     message = (

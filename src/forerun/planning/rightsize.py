@@ -14,6 +14,7 @@ from forerun.domain.units import GIB, MIB
 from forerun.domain.workload import Limits
 from forerun.estimators.recall.named import CACHE_FULL, MOST_RUNS, from_runs
 from forerun.schedulers import sizing
+from forerun.schedulers.registry import scheduler_named
 
 CPU_ROOM = 1.1
 _GUESS = "Twice the bound is suggested, which is a guess. Probe the job to know."
@@ -122,7 +123,7 @@ def _memory_bytes(
         )
     done = [run for run in runs if run.status == "finished"]
     slurm = any(run.source == "sacct" for run in done)
-    safe_bytes = sizing.memory_limit_bytes(ram.high, "slurm" if slurm else None)
+    safe_bytes = sizing.memory_limit_bytes(ram.high, scheduler_named("slurm" if slurm else None))
     asked_bytes = requested.memory_bytes
     if not asked_bytes or Code.KNOWN_BOUND in codes(forecast):
         return safe_bytes

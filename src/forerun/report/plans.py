@@ -8,27 +8,23 @@ from rich.table import Table
 from rich.text import Text
 
 from forerun.domain.forecast import Estimate
-from forerun.domain.plans import Plan, StepTimes, System
+from forerun.domain.plans import Plan, StepTimes
 from forerun.domain.units import MIB, format_bytes, format_duration
 from forerun.report.forecast import noted, warning_rows
 from forerun.report.terminal import console_for, labelled_rows, rendered
 from forerun.report.text import counted, one_line
+from forerun.schedulers.registry import scheduler_named
 from forerun.schedulers.sizing import memory_of
 
-_NOTES = {
-    "ray": "Ray books these resources, but does not enforce them.",
-    "docker": "Docker has no time limit of its own.",
-}
 
-
-def plan_text(plan: Plan, stream: TextIO, system: System | None = None) -> str:
+def plan_text(plan: Plan, stream: TextIO, system: str | None = None) -> str:
     figures = labelled_rows()
     for label, figure in _figures(plan):
         figures.add_row(label, figure)
     forecast = plan.forecast
     tried = "checked under this CPU limit" if plan.checked else "not checked"
     parts = [figures, "", _steps(plan.steps) if plan.steps else _trade_off(plan), ""]
-    parts.append(f"Confidence {forecast.confidence}, {tried}. {_NOTES.get(system or '', '')}")
+    parts.append(f"Confidence {forecast.confidence}, {tried}. {scheduler_named(system).note}")
     if notices := (*plan.warnings, *forecast.warnings):
         parts.append(warning_rows(notices))
     return rendered(console_for(stream), *parts)

@@ -14,7 +14,7 @@ from forerun.report.plans import money, span
 from forerun.report.predictions import write_rows
 from forerun.report.terminal import console_for, labelled_rows, rendered
 from forerun.report.text import counted, one_line
-from forerun.schedulers.writers import slurm_options
+from forerun.schedulers.slurm import slurm_options
 
 _FIGURES = ("predicted_s", "low_s", "high_s", "cpu_cores", "ram_bytes", "safe_ram_bytes", "cost")
 

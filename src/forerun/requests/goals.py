@@ -6,10 +6,11 @@ from dataclasses import fields
 from typing import get_args
 
 from forerun.domain.errors import UsageError
-from forerun.domain.plans import Margin, Price, System
+from forerun.domain.plans import Margin, Price
 from forerun.domain.workload import Constraints, Limits
 from forerun.planning.goal import Goal
 from forerun.requests.values import duration_s, limits_from, named, number, one_of
+from forerun.schedulers.registry import scheduler_named
 
 _UNITS = tuple(field.name for field in fields(Price))
 MOST_LEVELS = 1000
@@ -31,10 +32,9 @@ def goal_from(options: Mapping[str, object], limits: Limits, constraints: Constr
         raise UsageError("--step-deadline takes the place of --deadline and its margins.")
     if limits.cpus and "levels" in given:
         raise UsageError("Give either --cpus, or --levels to choose from.")
-    system = given.get("system")
-    system = "k8s" if str(system).lower() == "kubernetes" else system
+    scheduler = scheduler_named(given.get("system"))
     # Slurm reads a bare number as minutes, and a loop's owner thinks in milliseconds.
-    for name in ("step_deadline", *["time_limit"] * (str(system).lower() == "slurm")):
+    for name in ("step_deadline", *["time_limit"] * scheduler.counts_minutes):
         if isinstance(word := given.get(name), str) and word.strip().isdecimal():
             units = "ms" if name == "step_deadline" else "m"
             raise UsageError(f"{name}: {word!r} has no unit. Write {word}{units} or {word}s.")
@@ -46,7 +46,7 @@ def goal_from(options: Mapping[str, object], limits: Limits, constraints: Constr
         risk=_share("risk", given.get("risk", Goal.risk), 1e-6, 0.5),
         alpha=_share("alpha", given.get("alpha", Goal.alpha), 0.01, 1),
         levels=(limits.cpus,) if limits.cpus else _levels(given.get("levels", ())),
-        system=None if system is None else named("for", one_of(get_args(System)), system),
+        scheduler=scheduler,
         memory_bytes=limits.memory_bytes,
         most_memory_bytes=constraints.max_memory_bytes,
         time_limit_s=seconds("time_limit"),

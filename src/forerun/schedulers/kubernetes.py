@@ -2,15 +2,21 @@
 
 import math
 import re
+from dataclasses import replace
 from typing import Any
 
 import yaml
 
+from forerun.domain.errors import UsageError
 from forerun.domain.plans import Plan
-from forerun.schedulers.job import SchedulerJob, comment
+from forerun.schedulers.interface import Scheduler, SchedulerJob, comment
 from forerun.schedulers.sizing import whole_mib
 
 LONGEST_NAME = 52  # A CronJob adds 11 characters to it, and a label may have 63.
+_MACROS = ("@yearly", "@annually", "@monthly", "@weekly", "@daily", "@midnight", "@hourly")
+_MONTHS = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
+_DAYS = "sun|mon|tue|wed|thu|fri|sat"
+_FIELDS = ((0, 59, "0"), (0, 23, "0"), (1, 31, "1"), (1, 12, _MONTHS), (0, 6, _DAYS))
 
 
 class _Text(str):
@@ -27,14 +33,25 @@ _Dumper.add_representer(
 )
 
 
-def manifest(plan: Plan, order: SchedulerJob) -> str:
-    container, volumes = _container(plan), _volumes(plan)
-    head = [comment(plan.machine)]
-    if order.image:
-        return "\n".join([*head, _dumped(_job(plan, order, container, volumes))])
-    if volumes:
-        head += ["# The pod also needs:", *(f"#   {x}" for x in _dumped(volumes).splitlines())]
-    return "\n".join([*head, _dumped(container)])
+class Kubernetes(Scheduler):
+    takes_image = True
+
+    def check(self, job: SchedulerJob) -> None:
+        super().check(replace(job, schedule=None) if job.image else job)
+        if job.schedule is not None and not _is_schedule(job.schedule):
+            raise UsageError(
+                f"schedule: {job.schedule!r} is not minute (0-59), hour (0-23), day (1-31), month "
+                "(1-12) and weekday (0-6). Write it like '0 2 * * *' or @daily."
+            )
+
+    def render(self, plan: Plan, job: SchedulerJob) -> str:
+        container, volumes = _container(plan), _volumes(plan)
+        head = [comment(plan.machine)]
+        if job.image:
+            return "\n".join([*head, _dumped(_job(plan, job, container, volumes))])
+        if volumes:
+            head += ["# The pod also needs:", *(f"#   {x}" for x in _dumped(volumes).splitlines())]
+        return "\n".join([*head, _dumped(container)])
 
 
 def _container(plan: Plan) -> dict[str, Any]:
@@ -57,27 +74,42 @@ def _volumes(plan: Plan) -> dict[str, Any]:
 
 
 def _job(
-    plan: Plan, order: SchedulerJob, container: dict[str, Any], volumes: dict[str, Any]
+    plan: Plan, job: SchedulerJob, container: dict[str, Any], volumes: dict[str, Any]
 ) -> dict[str, Any]:
-    label = re.sub(r"[^a-z0-9]+", "-", order.title.lower()).strip("-")[:LONGEST_NAME].rstrip("-")
+    label = re.sub(r"[^a-z0-9]+", "-", job.title.lower()).strip("-")[:LONGEST_NAME].rstrip("-")
     metadata: dict[str, Any] = {"name": _Text(label or "job")}
-    if order.name and order.name != label:
-        metadata["annotations"] = {"forerun/name": _Text(order.name)}
-    words = ("sh", "-c", f"exec {order.shell_line}") if order.stdin else order.command
+    if job.name and job.name != label:
+        metadata["annotations"] = {"forerun/name": _Text(job.name)}
+    words = ("sh", "-c", f"exec {job.shell_line}") if job.stdin else job.command
     # Kubernetes expands $(NAME), and turns $$ into $.
     command = [_Text(re.sub(r"\$(?=[$(])", "$$", word)) for word in words]
-    what = {"name": "job", "image": _Text(order.image), **({"command": command} if words else {})}
+    what = {"name": "job", "image": _Text(job.image), **({"command": command} if words else {})}
     pod = {"restartPolicy": "Never", "containers": [what | container], **volumes}
     spec: dict[str, Any] = {"backoffLimit": 0}  # A rerun would repeat the job's side effects.
     if plan.time_limit_s:
         spec["activeDeadlineSeconds"] = plan.time_limit_s
     spec["template"] = {"spec": pod}
-    if order.schedule:
-        timing = {"schedule": _Text(order.schedule), "concurrencyPolicy": "Forbid"}
+    if job.schedule:
+        timing = {"schedule": _Text(job.schedule), "concurrencyPolicy": "Forbid"}
         spec = {**timing, "jobTemplate": {"spec": spec}}
-    kind = "CronJob" if order.schedule else "Job"
+    kind = "CronJob" if job.schedule else "Job"
     return {"apiVersion": "batch/v1", "kind": kind, "metadata": metadata, "spec": spec}
 
 
 def _dumped(document: dict[str, Any]) -> str:
     return yaml.dump(document, Dumper=_Dumper, sort_keys=False, width=math.inf).rstrip("\n")
+
+
+def _is_schedule(schedule: str) -> bool:
+    fields = schedule.lower().split()
+    return schedule in _MACROS or (len(fields) == 5 and all(map(_is_field, fields, _FIELDS)))
+
+
+def _is_field(field: str, rule: tuple[int, int, str]) -> bool:
+    least, most, names = rule
+    value = f"(?:[0-9]{{1,2}}|{names})"
+    part = rf"(?:[*?]|{value}(?:-{value})?)(?:/[1-9][0-9]?)?"
+    numbers = re.findall(r"(?<![/0-9])[0-9]+", field)
+    return bool(re.fullmatch(f"{part}(?:,{part})*", field)) and all(
+        least <= int(number) <= most for number in numbers
+    )

@@ -4,13 +4,13 @@ import math
 from collections.abc import Mapping
 
 from forerun.domain.forecast import Estimate, Forecast
-from forerun.domain.plans import THREAD_VARIABLES, System
+from forerun.domain.plans import THREAD_VARIABLES
 from forerun.domain.units import MIB
+from forerun.schedulers.interface import Scheduler
 
 # Being late costs minutes and being killed the whole run, so the limit lies beyond the range.
 TIME_ROOM = {"high": 1.25, "medium": 1.25, "low": 1.5}
 COLD_START_S = 10
-SLURM_STEP_BYTES = 200 * MIB  # Slurm's own step process counts against --mem.
 LEAST_BYTES = 32 * MIB  # A program's own code must fit too, where it is not in the cache yet.
 SHARED_ROOM = 1.25  # A loader's queue is not always full when it is sampled.
 LEAST_SHARED_BYTES = 4 * MIB  # Locks and semaphores fit anywhere.
@@ -20,15 +20,17 @@ def whole_mib(size_bytes: float) -> int:
     return max(math.ceil(size_bytes / MIB), 1)
 
 
+def hundredths(cpus: float) -> int:
+    return math.ceil(round(cpus * 100, 6))
+
+
 def memory_of(forecast: Forecast) -> Estimate | None:
     """Unified memory is one pool, which holds the job's RAM too."""
     return forecast.unified_bytes or forecast.ram_bytes
 
 
-def memory_limit_bytes(need_bytes: float, system: System | None) -> int:
-    if system == "slurm":
-        need_bytes += SLURM_STEP_BYTES
-    return whole_mib(max(need_bytes, LEAST_BYTES)) * MIB
+def memory_limit_bytes(need_bytes: float, scheduler: Scheduler) -> int:
+    return whole_mib(max(need_bytes + scheduler.overhead_bytes, LEAST_BYTES)) * MIB
 
 
 def time_limit_s(forecast: Forecast, longest_s: float) -> int:

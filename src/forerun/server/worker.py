@@ -38,8 +38,7 @@ from forerun.requests.sizes import method_from
 from forerun.requests.values import duration_s, limits_from, named
 from forerun.requests.workload_file import workload_of
 from forerun.sandbox.backends import check_backends
-from forerun.schedulers.job import SchedulerJob
-from forerun.schedulers.writers import written
+from forerun.schedulers.interface import SchedulerJob
 from forerun.server.schema import WORKLOAD_KEYS, EncodedRequest, Job, PlanRequest, RunReport
 
 MOST_KEPT = 256
@@ -205,15 +204,15 @@ def _planned(question: Question, limits: Limits, fields: PlanRequest) -> dict[st
     names = ("deadline", "system", "margin", "risk", "alpha", "levels", "time_limit", "prices")
     goal = goal_from({name: getattr(fields, name) for name in names}, limits, job.constraints)
     order = SchedulerJob(
-        system=goal.system,
         command=job.at(job.knobs).command,
         cwd=str(job.cwd),
         name=fields.name,
         image=fields.image,
         schedule=fields.schedule,
     )
+    goal.scheduler.check(order)
     plan = plan_for(question, goal, [platform.node()], check=fields.check)
-    return as_plain(replace(plan, text=written(plan, order)))
+    return as_plain(replace(plan, text=goal.scheduler.render(plan, order)))
 
 
 def _reported(question: Question, limits: Limits, report: RunReport) -> dict[str, Any]:

@@ -27,9 +27,12 @@ print(json.dumps(dict(os.environ)))
 """
 
 
+@pytest.mark.slurm
 @pytest.mark.skipif(not all(map(shutil.which, PROGRAMS)), reason="needs Slurm, munge and iproute2")
 @pytest.mark.skipif(os.geteuid() != 0, reason="needs root, to start Slurm")
-def test_a_plan_probed_through_srun_completes_under_sbatch(isolated, tmp_path):
+def test_a_plan_probed_through_srun_completes_under_sbatch(isolated, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
     Path("job.py").write_text(JOB)
     alone = ["unshare", "--net", "--pid", "--mount-proc", "--kill-child"]
     cluster = ["bash", Path(__file__).with_name("slurm_cluster.sh")]

@@ -15,9 +15,10 @@ from kubernetes.utils import parse_quantity
 
 from forerun.domain.errors import UsageError
 from forerun.domain.plans import Plan
-from forerun.schedulers.job import SchedulerJob
+from forerun.schedulers.interface import SchedulerJob
+from forerun.schedulers.registry import scheduler_named
 from forerun.schedulers.sizing import thread_variables
-from forerun.schedulers.writers import slurm_options, written
+from forerun.schedulers.slurm import slurm_options
 
 MIB, GIB = 2**20, 2**30
 AWKWARD = (
@@ -40,6 +41,12 @@ ECHO = (sys.executable, "-ISc", "import json, sys; print(json.dumps(sys.argv[1:]
 def plan(**fields):
     usual = {"cpus": 1.5, "memory_bytes": int(1.2 * GIB), "time_limit_s": 100, "forecast": None}
     return Plan(machine="a\nb", environment={"OMP_NUM_THREADS": "1"}, **usual | fields)
+
+
+def written(plan, system, **fields):
+    scheduler, job = scheduler_named(system), SchedulerJob(**fields)
+    scheduler.check(job)
+    return scheduler.render(plan, job)
 
 
 def as_model(text, kind):
@@ -69,15 +76,15 @@ def test_slurm_units():
 
 
 def test_a_cron_job_is_valid_and_has_our_limits():
-    order = SchedulerJob(
-        system="k8s",
-        command=AWKWARD[1:],
-        name="Night: run",
-        image="a/b:1",
-        schedule="*/5 2 * * mon",
-    )
+    job = {
+        "system": "k8s",
+        "command": AWKWARD[1:],
+        "name": "Night: run",
+        "image": "a/b:1",
+        "schedule": "*/5 2 * * mon",
+    }
 
-    cron = as_model(written(plan(gpus=1, shared_memory_bytes=256 * MIB), order), "V1CronJob")
+    cron = as_model(written(plan(gpus=1, shared_memory_bytes=256 * MIB), **job), "V1CronJob")
 
     job = cron.spec.job_template.spec
     (container,), (volume,) = job.template.spec.containers, job.template.spec.volumes
@@ -92,7 +99,7 @@ def test_a_cron_job_is_valid_and_has_our_limits():
 
 
 def test_without_an_image_kubernetes_gets_a_containers_fields():
-    text = written(plan(cpus=0.07), SchedulerJob(system="k8s", command=("x",)))
+    text = written(plan(cpus=0.07), "k8s", command=("x",))
 
     assert as_model(text + "\nname: x", "V1Container").resources.limits["cpu"] == "70m"
 
@@ -100,9 +107,9 @@ def test_without_an_image_kubernetes_gets_a_containers_fields():
 @settings(max_examples=60, derandomize=True, deadline=None)
 @given(st.lists(st.text("$()'\"\\\n :#-y1é\x85\u2028"), min_size=1), st.text(min_size=1))
 def test_any_words_survive_a_manifest(words, name):
-    order = SchedulerJob(system="k8s", command=tuple(words), name=name, image="i")
+    job = {"system": "k8s", "command": tuple(words), "name": name, "image": "i"}
 
-    job = as_model(written(plan(), order), "V1Job")
+    job = as_model(written(plan(), **job), "V1Job")
 
     assert list(map(expanded, job.spec.template.spec.containers[0].command)) == words
     assert re.fullmatch(r"[a-z0-9]([a-z0-9-]{0,50}[a-z0-9])?", job.metadata.name)
@@ -114,11 +121,15 @@ def test_any_words_survive_a_shell(system, tmp_path):
         (tmp_path / program).write_text(f'#!/bin/sh\nexec {ECHO[0]} -ISc "{ECHO[2]}" "$@"\n')
         (tmp_path / program).chmod(0o755)
     image = "i" if system == "docker" else None
-    order = SchedulerJob(
-        system=system, command=(*ECHO, *AWKWARD), name="a\nb", image=image, cwd="/"
-    )
+    job = {
+        "system": system,
+        "command": (*ECHO, *AWKWARD),
+        "name": "a\nb",
+        "image": image,
+        "cwd": "/",
+    }
 
-    text = written(plan(), order)
+    text = written(plan(), **job)
 
     env = {"PATH": f"{tmp_path}:{os.defpath}"}
     heard = json.loads(subprocess.check_output(["sh", "-c", text], env=env))
@@ -127,7 +138,7 @@ def test_any_words_survive_a_shell(system, tmp_path):
 
 
 def test_docker_flags():
-    text = written(plan(gpus=2, shared_memory_bytes=256 * MIB), SchedulerJob(system="docker"))
+    text = written(plan(gpus=2, shared_memory_bytes=256 * MIB), "docker")
 
     assert text.split() == [
         *("--cpus=1.5", "--memory=1229m", "--memory-swap=1229m", "--shm-size=256m", "--gpus=2"),
@@ -137,9 +148,7 @@ def test_docker_flags():
 
 @pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="needs systemd-analyze")
 def test_systemd_reads_our_properties(tmp_path):
-    properties = re.findall(
-        r"-p (\S+)", written(plan(), SchedulerJob(system="systemd", command=("x",)))
-    )
+    properties = re.findall(r"-p (\S+)", written(plan(), "systemd", command=("x",)))
 
     def complaints(*lines):
         (unit := tmp_path / "a.service").write_text("\n".join(["[Service]", *lines, ""]))
@@ -152,16 +161,16 @@ def test_systemd_reads_our_properties(tmp_path):
 
 
 def test_ray_takes_no_fraction_above_one():
-    options = json.loads(written(plan(gpus=2, memory_bytes=2 * GIB), SchedulerJob(system="ray")))
+    options = json.loads(written(plan(gpus=2, memory_bytes=2 * GIB), "ray"))
 
     assert (options["num_cpus"], options["num_gpus"], options["memory"]) == (2, 2, 2147483648)
-    assert json.loads(written(plan(cpus=0.5), SchedulerJob(system="ray")))["num_cpus"] == 0.5
+    assert json.loads(written(plan(cpus=0.5), "ray"))["num_cpus"] == 0.5
 
 
 @pytest.mark.parametrize("schedule", ["nightly", "0 24 * * *", "* * * *", "0 2 * * 7", "0 2 0 * *"])
 def test_a_wrong_schedule_is_refused(schedule):
     with pytest.raises(UsageError, match="schedule"):
-        SchedulerJob(system="k8s", image="i", schedule=schedule)
+        written(plan(), "Kubernetes", image="i", schedule=schedule)
 
 
 def test_threads_round_down_and_never_rise():
