@@ -1,1 +1,1 @@
-"""Code for the sandbox's own processes. Standard library only, and quick to import."""
+"""Bpf for the sandbox's own processes. Standard library only, and quick to import."""

@@ -11,7 +11,7 @@ import os
 from forerun.sandbox.helper import family, seccomp
 from forerun.sandbox.helper.files import remove_tree
 from forerun.sandbox.helper.mounts import is_within
-from forerun.sandbox.helper.seccomp import ALLOW, ASK, Code, Judge, Syscall
+from forerun.sandbox.helper.seccomp import ALLOW, ASK, Bpf, Judge, Syscall
 from forerun.sandbox.helper.socket_guard import unix_path
 from forerun.sandbox.helper.view import View
 
@@ -49,7 +49,7 @@ _SET_FILE_FLAGS = (0x40086602, 0x401C5820)  # What chattr does.
 _SHARED_MEMORY = "/dev/shm"
 
 
-def rules() -> dict[str, Code]:
+def rules() -> dict[str, Bpf]:
     ask, allow = seccomp.always(ASK), seccomp.always(ALLOW)
     # Callers fall back from these new calls to the older ones, which we can read.
     newer = ("openat2", "setxattrat", "removexattrat", "file_setattr")

@@ -4,7 +4,7 @@ import errno
 import os
 
 from forerun.sandbox.helper import family, seccomp
-from forerun.sandbox.helper.seccomp import ALLOW, ASK, Code, Judge, Syscall
+from forerun.sandbox.helper.seccomp import ALLOW, ASK, Bpf, Judge, Syscall
 
 _SIGNALS = ("kill", "tkill", "tgkill", "rt_sigqueueinfo", "rt_tgsigqueueinfo")
 _TUNING = (
@@ -16,7 +16,7 @@ _TUNING = (
 )
 
 
-def rules() -> dict[str, Code]:
+def rules() -> dict[str, Bpf]:
     ask, allow = seccomp.always(ASK), seccomp.always(ALLOW)
     # 0 is the caller or its group, and the job has a session of its own.
     by_pid = dict.fromkeys(_SIGNALS + _TUNING, seccomp.if_one_of(0, (0,), allow, ask))

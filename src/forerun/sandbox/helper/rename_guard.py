@@ -7,12 +7,12 @@ from itertools import count
 from forerun.sandbox.helper import seccomp
 from forerun.sandbox.helper.file_guard import RENAMES, is_plain_rename
 from forerun.sandbox.helper.files import copy_file, copy_times_and_mode, remove_tree
-from forerun.sandbox.helper.seccomp import ASK, Code, Judge, Syscall
+from forerun.sandbox.helper.seccomp import ASK, Bpf, Judge, Syscall
 
 _serial = count()
 
 
-def rules() -> dict[str, Code]:
+def rules() -> dict[str, Bpf]:
     return dict.fromkeys(RENAMES, seccomp.always(ASK))
 
 

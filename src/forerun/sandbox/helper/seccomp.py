@@ -25,32 +25,32 @@ _RECEIVE, _RESPOND, _CONTINUE = 0xC0502100, 0xC0182101, 1
 _SET_FLAGS, _SAME_CORE_WAKE_UP = 0x40082104, 1
 _PAGE_BYTES = 4096
 
-Code = list[tuple[int, int, int, int]]
+Bpf = list[tuple[int, int, int, int]]  # instructions of a filter
 
 
-def always(action: int) -> Code:
+def always(action: int) -> Bpf:
     return [(_RETURN, 0, 0, action)]
 
 
-def refuse(code: int) -> Code:
+def refuse(code: int) -> Bpf:
     return always(0x50000 | code)
 
 
-def if_any_bit(argument: int, bits: int, then: Code, otherwise: Code) -> Code:
+def if_any_bit(argument: int, bits: int, then: Bpf, otherwise: Bpf) -> Bpf:
     test = (_IF_ANY_BIT, 0, len(then), bits)
     return [(_LOAD, 0, 0, 16 + 8 * argument), test, *then, *otherwise]
 
 
-def if_one_of(argument: int, values: tuple[int, ...], then: Code, otherwise: Code) -> Code:
+def if_one_of(argument: int, values: tuple[int, ...], then: Bpf, otherwise: Bpf) -> Bpf:
     """Compares the low 32 bits of an argument."""
     tests = [(_IF_EQUAL, len(values) - i + len(otherwise) - 1, 0, v) for i, v in enumerate(values)]
     return [(_LOAD, 0, 0, 16 + 8 * argument), *tests, *otherwise, *then]
 
 
-def install(rules: dict[str, Code]) -> int:
+def install(rules: dict[str, Bpf]) -> int:
     """Filter this process and its descendants. Returns the descriptor on which calls arrive."""
     unknown = refuse(errno.ENOSYS)
-    code: Code = [(_LOAD, 0, 0, 4), (_IF_EQUAL, 1, 0, _ARCHITECTURE), *unknown]
+    code: Bpf = [(_LOAD, 0, 0, 4), (_IF_EQUAL, 1, 0, _ARCHITECTURE), *unknown]
     code += [(_LOAD, 0, 0, 0), (_IF_AT_LEAST, 0, 1, _X32_CALLS), *unknown]
     for name, rule in rules.items():
         if name in NUMBERS:

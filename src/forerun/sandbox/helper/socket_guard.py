@@ -9,7 +9,7 @@ from contextlib import suppress
 
 from forerun.sandbox.helper import family, seccomp
 from forerun.sandbox.helper.files import entries, resolve
-from forerun.sandbox.helper.seccomp import ALLOW, ASK, Code, Judge, Syscall
+from forerun.sandbox.helper.seccomp import ALLOW, ASK, Bpf, Judge, Syscall
 
 # Flags that mean nothing on a Unix socket. They mark the message that takes the filter's
 # descriptor to the supervisor, which can't judge anything before it has that.
@@ -20,7 +20,7 @@ _LISTENING = "0A"
 _MAPPED_IPV4 = bytes(10) + b"\xff\xff"
 
 
-def rules() -> dict[str, Code]:
+def rules() -> dict[str, Bpf]:
     ask, allow = seccomp.always(ASK), seccomp.always(ALLOW)
     return {
         "connect": ask,
