@@ -11,7 +11,8 @@ from forerun.config import home
 from forerun.domain.errors import ForerunError, UsageError
 from forerun.domain.history import Accuracy, Entry, Imported, Kind
 from forerun.domain.plans import Rightsized
-from forerun.history.store import Selection, Store
+from forerun.history.interface import Selection, last_drift_s
+from forerun.history.store import Store
 from forerun.history.whole_files import write_whole
 from forerun.requests.values import duration_s, named, one_of
 
@@ -84,8 +85,7 @@ class History:
     def _newest(self, chosen: Selection, limit: int) -> builtins.list[Entry]:
         with Store(self.folder) as store:
             found = store.select(chosen, limit)
-            drifts = {host: store.last_drift(host) for host in {e.host for e in found} if host}
-        since_s = {host: drift.at_s or 0 for host, drift in drifts.items() if drift}
+            since_s = {host: last_drift_s(store, host) for host in {e.host for e in found} if host}
         return [replace(e, outdated=(e.at_s or 0) < since_s.get(e.host or "", 0)) for e in found]
 
     def _whole_ids(self, starts: Sequence[str]) -> tuple[str, ...]:

@@ -7,7 +7,8 @@ import forerun
 from forerun.domain.units import GIB, MIB
 from forerun.history.importers import cells
 from forerun.history.importers.files import import_files
-from forerun.history.store import Selection, Store
+from forerun.history.interface import Selection
+from forerun.history.store import Store
 
 SACCT = """\
 JobID|JobName|State|NCPUS|NTasks|Elapsed|TotalCPU|ReqMem|MaxRSS|Timelimit|End

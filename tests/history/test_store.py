@@ -11,7 +11,8 @@ from forerun.domain.errors import ForerunError
 from forerun.domain.history import Entry
 from forerun.domain.secrets import Scrubber
 from forerun.history import database
-from forerun.history.store import Selection, Store
+from forerun.history.interface import Selection
+from forerun.history.store import Store
 
 WRITER = """
 import sys
@@ -68,7 +69,7 @@ def test_a_full_disk_still_takes_a_run_and_then_refuses_without_loss(home):
         "except OSError: pass\n"
         "try: [add(f'full-{n}') for n in range(999)]\n"
         "except ForerunError as error: print(error.code)\n"
-        "from forerun.history.store import Selection\n"
+        "from forerun.history.interface import Selection\n"
         "print(len(list(Store(Path(sys.argv[1])).every(Selection()))))\n"
     )
     inside = 'mount -t tmpfs -o size=2m none "$2" || exit 77; exec "$0" -c "$1" "$2"'

@@ -11,7 +11,8 @@ from pathlib import Path
 
 import pytest
 
-from forerun.history.store import Selection, Store
+from forerun.history.interface import Selection
+from forerun.history.store import Store
 
 pytestmark = pytest.mark.skipif(not find_spec("ray"), reason="needs Ray")
 

@@ -1,5 +1,6 @@
 """The answer that every method gives."""
 
+import os
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
@@ -154,6 +155,10 @@ class Forecast:
     evidence: Evidence = field(default_factory=Evidence)
     phases: tuple[Phase, ...] = ()
     warnings: tuple[Notice, ...] = ()
+
+
+def new_id() -> str:
+    return os.urandom(6).hex()
 
 
 def codes(forecast: Forecast) -> frozenset[str]:

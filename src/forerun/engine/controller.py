@@ -6,7 +6,7 @@ from contextlib import nullcontext
 from dataclasses import replace
 
 from forerun.domain.errors import ForerunError
-from forerun.domain.forecast import Forecast, Progress, codes, doubted, has_trait
+from forerun.domain.forecast import Forecast, Progress, codes, doubted, has_trait, new_id
 from forerun.domain.history import Entry
 from forerun.domain.notices import Code, Trait
 from forerun.domain.units import format_duration
@@ -15,7 +15,7 @@ from forerun.engine import verification
 from forerun.engine.guesses import Guesser
 from forerun.engine.peaks import with_memory_at_other_quotas
 from forerun.engine.probe_locks import ProbeLocks
-from forerun.engine.session import Session, new_id
+from forerun.engine.session import Session
 from forerun.estimators.recall.lookup import Recalled
 from forerun.telemetry.machine import capacity
 

@@ -17,6 +17,7 @@ from forerun.engine.probe_locks import ProbeLocks
 from forerun.engine.session import Session
 from forerun.engine.verification import with_failures
 from forerun.estimators.recall.blend import DISAGREE, differ, is_erratic
+from forerun.history.interface import Selection
 from forerun.sandbox.direct import run_direct
 from forerun.telemetry.machine import capacity
 from forerun.telemetry.opens import FileWatch
@@ -129,9 +130,10 @@ def _expectation(session: Session) -> Expectation:
             erratic = is_erratic([entry for entry in recall.valid if entry.kind == "run"])
             trusted = (basis.method == "runs" or forecast.confidence == "high") and not erratic
             return with_failures(forecast, recall.valid), basis, trusted and not recalled.outdated
-        answer = session.store and session.store.last_answer(session.identity.job)
-        if answer and answer.forecast and answer.forecast.method != "recall":
-            return answer.forecast, None, False
+        selection = Selection(job=session.identity.job, kind="answer")
+        for answer in session.store.select(selection, 1) if session.store else ():
+            if answer.forecast and answer.forecast.method != "recall":
+                return answer.forecast, None, False
     return None, None, False
 
 

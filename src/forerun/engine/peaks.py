@@ -9,6 +9,7 @@ from forerun.domain.history import Entry
 from forerun.domain.notices import Code
 from forerun.domain.units import format_bytes
 from forerun.engine.session import Session
+from forerun.history.interface import Selection
 
 MOST_RUNS = 6
 
@@ -35,7 +36,8 @@ def _latest_run(session: Session) -> Entry | None:
     store, recall, identity = session.store, session.recall, session.identity
     assert store and recall
     with session.forgiving():
-        for run in store.runs_of_command(identity.host, join(identity.words), MOST_RUNS):
+        selection = Selection(host=identity.host, kind="run", command=join(identity.words))
+        for run in store.select(selection, MOST_RUNS):
             telling = run.status in ("finished", "out_of_memory")
             if (
                 telling

@@ -7,6 +7,7 @@ from forerun.domain.notices import Code
 from forerun.engine.session import Session
 from forerun.estimators.recall.lookup import Recall
 from forerun.history.identity import identify
+from forerun.history.interface import EVIDENCE, Selection
 from forerun.machines.quota import under_quota
 
 MOST_LOOKED_AT = 60
@@ -30,7 +31,11 @@ def _measured_s(session: Session) -> dict[float, float]:
         return found
     with session.forgiving():
         host, words = session.identity.host, session.identity.words
-        recent = (e for kind in ("run", "probe") for e in store.of_host(host, kind, MOST_LOOKED_AT))
+        recent = (
+            e
+            for kind in EVIDENCE
+            for e in store.select(Selection(host=host, kind=kind), MOST_LOOKED_AT)
+        )
         for cpus in {e.requested_cpus for e in recent if e.words == words and e.requested_cpus}:
             limits = replace(session.limits, cpus=cpus)
             recall = Recall(store, identify(session.workload, limits), session.workload)

@@ -1,6 +1,5 @@
 """One job's dealings with the knowledge base, whose failure costs a warning and not the answer."""
 
-import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -11,7 +10,7 @@ from typing import Self
 
 from forerun.domain.errors import ForerunError
 from forerun.domain.files import FileUse, Fingerprint
-from forerun.domain.forecast import Forecast
+from forerun.domain.forecast import Forecast, new_id
 from forerun.domain.history import Entry, Kind, Status
 from forerun.domain.notices import Notice
 from forerun.domain.workload import Limits, Policy, Workload
@@ -19,13 +18,10 @@ from forerun.estimators.recall.calibration import calibrated
 from forerun.estimators.recall.lookup import Recall
 from forerun.history.file_state import ABSENT
 from forerun.history.identity import identify
+from forerun.history.interface import Selection
 from forerun.history.store import Store
 
 MOST_OUTCOMES = 100
-
-
-def new_id() -> str:
-    return os.urandom(6).hex()
 
 
 class Session:
@@ -73,7 +69,9 @@ class Session:
     def calibrate(self, forecast: Forecast, method: str) -> tuple[Forecast, str]:
         if self.store:
             with self.forgiving():
-                runs = self.store.of_host(self.identity.host, "run", MOST_OUTCOMES)
+                runs = self.store.select(
+                    Selection(host=self.identity.host, kind="run"), MOST_OUTCOMES
+                )
                 return calibrated(forecast, method, runs)
         return forecast, ""
 

@@ -10,8 +10,9 @@ from forerun.domain.history import Entry
 from forerun.domain.plain import as_plain
 from forerun.domain.secrets import Scrubber
 from forerun.history.importers.lines import BadLine
+from forerun.history.interface import Selection
 from forerun.history.rows import Row, pack, to_row
-from forerun.history.store import Selection, Store
+from forerun.history.store import Store
 
 MARKER = "forerun_history"
 VERSION = 1

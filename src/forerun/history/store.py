@@ -2,14 +2,15 @@
 
 from array import array
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import Self
+from typing import Self, get_args
 
 from forerun.domain.files import Fingerprint
-from forerun.domain.history import Entry
+from forerun.domain.history import Entry, Kind
 from forerun.domain.secrets import Scrubber
 from forerun.history.database import Database
+from forerun.history.interface import Selection
 from forerun.history.rows import (
     ALL_COLUMNS,
     PLACES,
@@ -22,29 +23,29 @@ from forerun.history.rows import (
 )
 
 _NEWEST = "ORDER BY at_s DESC, rowid DESC"
-_EVIDENCE = "kind IN ('probe', 'run')"
 _EVICTABLE = "kind IN ('probe', 'answer')"
 _SUPERSEDED = """kind = 'probe' AND EXISTS (
     SELECT 1 FROM entries AS later WHERE later.job = entries.job AND later.at_s > entries.at_s
     AND later.kind IN ('probe', 'run') AND later.status = 'finished')"""
 
 
-@dataclass(frozen=True, kw_only=True)
-class Selection:
-    """Entries that meet all the conditions given."""
-
-    ids: tuple[str, ...] = ()
-    name: str | None = None
-    kind: str | None = None
-    machine: str | None = None
-    before_s: float | None = None
-
-    def clause(self) -> tuple[str, list[object]]:
-        tests = {"name = ?": self.name, "kind = ?": self.kind, "machine = ?": self.machine}
-        given = {**tests, "at_s < ?": self.before_s}
-        given = {test: storable(value) for test, value in given.items() if value is not None}
-        ids = [f"id IN ({', '.join('?' * len(self.ids))})"] if self.ids else []
-        return " AND ".join([*given, *ids]) or "1", [*given.values(), *self.ids]
+def _clause(selection: Selection) -> tuple[str, list[object]]:
+    columns = ("status", "name", "machine", "host", "job", "family")
+    given = {f"{column} = ?": getattr(selection, column) for column in columns}
+    given["at_s < ?"] = selection.before_s
+    given = {test: storable(value) for test, value in given.items() if value is not None}
+    tests, values = [*given, *["drift IS NOT NULL"] * selection.drifted], [*given.values()]
+    if asked := selection.kind:  # Written out, or SQLite would not use a partial index.
+        kinds = [k for k in get_args(Kind) if k in ([asked] if isinstance(asked, str) else asked)]
+        tests.append(f"kind IN ({', '.join(map(repr, kinds))})")
+    if selection.ids:
+        tests.append(f"id IN ({', '.join('?' * len(selection.ids))})")
+        values += selection.ids
+    test = " AND ".join(tests) or "1"
+    if selection.command is None:
+        return test, values
+    latest = f"SELECT rowid FROM entries WHERE {test} {_NEWEST} LIMIT 500"  # It has no index.
+    return f"rowid IN ({latest}) AND command = ?", [*values, storable(selection.command)]
 
 
 class Store:
@@ -64,7 +65,6 @@ class Store:
         return int(self._rows("PRAGMA data_version")[0][0]) + self._sql.total_changes
 
     def add(self, entry: Entry, marks: Fingerprint | None, scrubber: Scrubber, limit: int) -> None:
-        """`limit` bounds the probes and answers that are kept."""
         packed = None if marks is None else pack(marks)
         row = to_row(replace(entry, fingerprint=packed[0] if packed else None), scrubber)
 
@@ -99,7 +99,7 @@ class Store:
 
     def forget(self, selection: Selection) -> int:
         def change() -> int:
-            test, values = selection.clause()
+            test, values = _clause(selection)
             count = self._sql.execute(f"DELETE FROM entries WHERE {test}", values).rowcount
             self._drop_orphans()
             return count
@@ -107,12 +107,13 @@ class Store:
         return self._database.write(change)
 
     def select(self, selection: Selection, most: int) -> list[Entry]:
-        test, values = selection.clause()
-        return self._entries(test, values, most)
+        test, values = _clause(selection)
+        query = f"SELECT {ALL_COLUMNS} FROM entries WHERE {test} {_NEWEST} LIMIT ?"
+        return [from_row(row) for row in self._rows(query, *values, most)]
 
     def every(self, selection: Selection) -> Iterator[Entry]:
         """In pages, so that a slow reader holds no lock."""
-        (test, values), last = selection.clause(), 0
+        (test, values), last = _clause(selection), 0
         query = f"SELECT rowid, {ALL_COLUMNS} FROM entries NOT INDEXED WHERE rowid > ? AND {test}"
         while page := self._rows(f"{query} ORDER BY rowid LIMIT 1000", last, *values):
             last = page[-1][0]
@@ -123,44 +124,9 @@ class Store:
         query = "SELECT id FROM entries WHERE id >= ?1 AND id < ?1 || 'z' ORDER BY id LIMIT 2"
         return [found for (found,) in self._rows(query, storable(start))]
 
-    def of_job(self, job: str, most: int) -> list[Entry]:
-        """The newest runs and probes, limited apart so that runs can't crowd probes out."""
-        return [
-            entry
-            for kind in ("run", "probe")
-            for entry in self._entries("job = ? AND kind = ?", [job, kind], most)
-        ]
-
-    def last_answer(self, job: str) -> Entry | None:
-        return next(iter(self._entries("job = ? AND kind = 'answer'", [job], 1)), None)
-
-    def of_family(self, family: str, most: int) -> list[Entry]:
-        return self._entries(f"family = ? AND {_EVIDENCE}", [family], most)
-
-    def of_host(self, host: str, kind: str, most: int) -> list[Entry]:
-        return self._entries("host = ? AND kind = ?", [host, kind], most)
-
-    def runs_of_command(self, host: str, command: str, most: int) -> list[Entry]:
-        """Under any limits, among the host's latest runs."""
-        latest = f"SELECT rowid FROM entries WHERE host = ? AND kind = 'run' {_NEWEST} LIMIT 500"
-        return self._entries(
-            f"rowid IN ({latest}) AND command = ?", [host, storable(command)], most
-        )
-
-    def evidence(self, most: int) -> list[Entry]:
-        """Finished probes and runs, of any job and machine."""
-        return self._entries(f"{_EVIDENCE} AND status = 'finished'", [], most)
-
-    def last_drift(self, host: str) -> Entry | None:
-        return next(iter(self._entries("host = ? AND drift IS NOT NULL", [host], 1)), None)
-
     def machines_of(self, name: str) -> list[str]:
         query = "SELECT DISTINCT machine FROM entries WHERE name = ? AND kind IN ('run', 'import')"
         return sorted(machine for (machine,) in self._rows(query, storable(name)))
-
-    def real_runs(self, name: str, machine: str, most: int) -> list[Entry]:
-        test = "name = ? AND machine = ? AND kind IN ('run', 'import')"
-        return self._entries(test, [storable(name), storable(machine)], most)
 
     def names_like(self, part: str, most: int) -> list[str]:
         query = "SELECT DISTINCT name FROM entries WHERE name IS NOT NULL"
@@ -179,10 +145,6 @@ class Store:
         rows = [(entry, model, array("f", vector).tobytes()) for entry, vector in vectors.items()]
         insert = "INSERT OR REPLACE INTO embeddings VALUES (?, ?, ?)"
         self._database.write(lambda: self._sql.executemany(insert, rows))
-
-    def _entries(self, test: str, values: Sequence[object], most: int) -> list[Entry]:
-        query = f"SELECT {ALL_COLUMNS} FROM entries WHERE {test} {_NEWEST} LIMIT ?"
-        return [from_row(row) for row in self._rows(query, *values, most)]
 
     def _rows(self, query: str, *values: object) -> list[Row]:
         with self._database.explained():

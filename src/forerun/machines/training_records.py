@@ -7,8 +7,9 @@ from forerun.domain.errors import ForerunError
 from forerun.domain.history import Entry
 from forerun.domain.machines import Profile
 from forerun.domain.units import GIB
+from forerun.history.interface import Selection
 from forerun.history.profiles import Profiles
-from forerun.history.store import Selection, Store
+from forerun.history.store import Store
 from forerun.machines.profile_rows import hardware_cells, run_rows
 from forerun.machines.reading import value_of
 from forerun.machines.records import FAMILY, MACHINE, PREFIXES, TIME, Records, Value, from_mappings

@@ -44,12 +44,7 @@ from forerun.server.schema import WORKLOAD_KEYS, EncodedRequest, Job, PlanReques
 MOST_KEPT = 256
 KEPT_S = 60.0  # The cores that we may use can change too.
 _UNSEEN = " The server sees only the folders that its operator allows."
-STORE_CALLS = frozenset(
-    (
-        *("add", "evidence", "keep_vectors", "last_answer", "last_drift", "machines_of", "marks"),
-        *("of_family", "of_host", "of_job", "real_runs", "runs_of_command", "vectors"),
-    )
-)
+STORE_CALLS = ("add", "keep_vectors", "machines_of", "marks", "select", "vectors")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -12,7 +12,7 @@ from forerun.domain.notices import Notice
 from forerun.domain.workload import LlmServer
 from forerun.estimators.llm.client import embed
 from forerun.history.identity import Identity
-from forerun.history.store import Store
+from forerun.history.interface import EVIDENCE, HistoryStore, Selection
 
 TOP = 3  # as in the paper
 MOST_ENTRIES = 500
@@ -26,10 +26,13 @@ class Similar:
     notices: list[Notice] = field(default_factory=list)
 
 
-def similar_entries(server: LlmServer, store: Store, identity: Identity, until_s: float) -> Similar:
+def similar_entries(
+    server: LlmServer, store: HistoryStore, identity: Identity, until_s: float
+) -> Similar:
     """Ranked by embeddings where the user named a model for them, and else by shared words."""
     best: dict[str | None, Entry] = {}
-    for entry in sorted(store.evidence(MOST_ENTRIES), key=lambda entry: entry.kind != "run"):
+    finished = store.select(Selection(kind=EVIDENCE, status="finished"), MOST_ENTRIES)
+    for entry in sorted(finished, key=lambda entry: entry.kind != "run"):
         best.setdefault(entry.job, entry)
     asked = _text(identity.words, identity.machine)
     texts = {entry.id: _text(entry.words, entry.machine) for entry in best.values()}

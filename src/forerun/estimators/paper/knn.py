@@ -9,6 +9,7 @@ from forerun.domain.history import Entry
 from forerun.domain.notices import Code
 from forerun.engine.session import Session
 from forerun.history.identity import arguments
+from forerun.history.interface import EVIDENCE, Selection
 
 K = 3
 LEAST_MATCHES = 2
@@ -19,7 +20,11 @@ MOST_ENTRIES = 500
 
 def nearest_three(session: Session, route: list[str]) -> Forecast:
     asked = session.entry("answer", "finished")
-    entries = session.store.evidence(MOST_ENTRIES) if session.store else []
+    entries = (
+        session.store.select(Selection(kind=EVIDENCE, status="finished"), MOST_ENTRIES)
+        if session.store
+        else []
+    )
     features = [_features(entry, session) for entry in (asked, *entries)]
     names = {name for _, numbers in features for name in numbers}
     columns = {name: [numbers.get(name, 0.0) for _, numbers in features] for name in names}

@@ -1,12 +1,11 @@
 """What every method knows about a probe, apart from what the job did in it."""
 
 import platform
-import secrets
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from forerun.domain.forecast import Progress
+from forerun.domain.forecast import Progress, new_id
 from forerun.domain.workload import Limits, Policy, Workload
 from forerun.sandbox.session import Sandbox
 from forerun.telemetry.machine import capacity
@@ -61,7 +60,7 @@ class Probe:
     def context(self) -> ProbeSummary:
         machine = capacity()
         return ProbeSummary(
-            id=secrets.token_hex(6),
+            id=new_id(),
             machine=platform.node(),
             workload=self.workload,
             limits=self.limits,

@@ -1,9 +1,9 @@
-"""What the knowledge base can say of a job as it is today."""
+"""What the history can say of a job as it is today."""
 
 import os
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 from forerun.domain.files import Mark
@@ -17,7 +17,7 @@ from forerun.estimators.recall import calibration
 from forerun.estimators.recall.blend import Blend, blend
 from forerun.history.file_state import ABSENT, IN_FLUX, Present
 from forerun.history.identity import Identity, arguments
-from forerun.history.store import Store
+from forerun.history.interface import EVIDENCE, HistoryStore, Selection, last_drift_s
 
 MOST_OF_JOB = 12
 MOST_OF_FAMILY = 40
@@ -36,14 +36,13 @@ class Recalled:
 
 
 class Recall:
-    def __init__(self, store: Store, identity: Identity, workload: Workload) -> None:
+    def __init__(self, store: HistoryStore, identity: Identity, workload: Workload) -> None:
         self._store, self._identity, self._workload = store, identity, workload
         self._present = Present(workload.env)
         self._marks = cache(store.marks)
         self._changes = cache(self._changes_to)
-        drift = store.last_drift(identity.host)
-        self._drift_s = (drift.at_s or 0.0) if drift else 0.0
-        self._known = store.of_job(identity.job, MOST_OF_JOB)
+        self._drift_s = last_drift_s(store, identity.host)
+        self._known = self._of_each_kind(Selection(job=identity.job), MOST_OF_JOB)
         self.valid = [entry for entry in self._known if self._changes(entry.fingerprint) == []]
 
     def best(self, limits: Limits, policy: Policy) -> Recalled | None:
@@ -71,6 +70,11 @@ class Recall:
     def holds_but_for_threads(self, entry: Entry) -> bool:
         changes = self._changes(entry.fingerprint)
         return changes is not None and all(old.path in THREAD_VARIABLES for old, _ in changes)
+
+    def _of_each_kind(self, selection: Selection, most: int) -> list[Entry]:
+        """Runs, then probes. They are counted apart so that many runs can't hide the probe."""
+        runs = self._store.select(replace(selection, kind="run"), most)
+        return runs + self._store.select(replace(selection, kind="probe"), most)
 
     def _changes_to(self, key: str | None) -> list[tuple[Mark, Mark]] | None:
         marks = self._marks(key)
@@ -113,7 +117,8 @@ class Recall:
         return None
 
     def _scaled(self, limits: Limits) -> Recalled | None:
-        family = self._store.of_family(self._identity.family, MOST_OF_FAMILY)
+        selection = Selection(family=self._identity.family, kind=EVIDENCE)
+        family = self._store.select(selection, MOST_OF_FAMILY)
         groups: dict[tuple[str | None, float], list[Entry]] = defaultdict(list)
         for entry in family:
             if ratio := _data_ratio(self._changes(entry.fingerprint)):
@@ -144,10 +149,7 @@ class Recall:
         if not (answer := scaled(arguments(self._identity.words, cwd), known)):
             return None
         forecast, distance = answer
-        host = self._identity.host
-        trials = [
-            e for kind in ("run", "probe") for e in self._store.of_host(host, kind, MOST_TRIALS)
-        ]
+        trials = self._of_each_kind(Selection(host=self._identity.host), MOST_TRIALS)
         objection = self._unfit(forecast, limits)
         if distance > (most := calibration.threshold(trials)):
             objection = (

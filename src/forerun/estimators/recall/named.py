@@ -6,13 +6,12 @@ from statistics import fmean, median, quantiles
 
 from forerun.domain.errors import ForerunError
 from forerun.domain.estimates import RAM_MARGIN, START_NOISE_S, Z_90, safe
-from forerun.domain.forecast import Estimate, Evidence, Forecast, doubted
+from forerun.domain.forecast import Estimate, Evidence, Forecast, doubted, new_id
 from forerun.domain.history import ALL_TASKS_BYTES, Entry
 from forerun.domain.notices import Code, Confidence
 from forerun.domain.units import format_bytes, format_duration
 from forerun.domain.workload import Limits
-from forerun.engine.session import new_id
-from forerun.history.store import Store
+from forerun.history.interface import REAL_RUNS, HistoryStore, Selection
 
 MOST_RUNS = 200
 ENOUGH_RUNS = 5
@@ -21,9 +20,12 @@ USUAL_SPREAD = 0.15  # of runs that share only a name
 CACHE_FULL = 0.98  # of the request
 
 
-def forecast_named(store: Store, name: str, on: str | None, here: str, limits: Limits) -> Forecast:
+def forecast_named(
+    store: HistoryStore, name: str, on: str | None, here: str, limits: Limits
+) -> Forecast:
     machine = _machine(store, name, on, here)
-    return from_runs(store.real_runs(name, machine, MOST_RUNS), name, machine, limits)
+    runs = store.select(Selection(name=name, machine=machine, kind=REAL_RUNS), MOST_RUNS)
+    return from_runs(runs, name, machine, limits)
 
 
 def from_runs(runs: list[Entry], name: str, machine: str, limits: Limits) -> Forecast:
@@ -65,7 +67,7 @@ def from_runs(runs: list[Entry], name: str, machine: str, limits: Limits) -> For
     return forecast
 
 
-def _machine(store: Store, name: str, on: str | None, here: str) -> str:
+def _machine(store: HistoryStore, name: str, on: str | None, here: str) -> str:
     if not (machines := store.machines_of(name)):
         like = store.names_like(name, 5) or store.names_like(name[:3], 5)
         advice = f"Near names: {', '.join(map(repr, like))}." if like else "See `forerun history`."
