@@ -14,6 +14,8 @@ from typing import BinaryIO, Protocol, cast
 
 from forerun.domain.errors import ForerunError, UsageError
 from forerun.domain.units import GIB, MIB, format_bytes
+from forerun.estimators.ladder.groups import group_curves
+from forerun.estimators.ladder.laws import Curve
 
 MOST_BYTES_PARSED = 16 * MIB  # a larger file is sampled by seeking
 MOST_UNPACKED_BYTES = 8 * GIB
@@ -30,6 +32,7 @@ _ONE_DOCUMENT = (".json", ".xml", ".html", ".yaml", ".yml", ".fasta", ".fa", ".f
 
 class Dataset(Protocol):
     count: int  # its rows, lines or files
+    groups: dict[str, Curve]  # by column: the distinct values in a sample of each size
 
     def sample(self, count: int, target: Path) -> int:
         """Write about `count` of them to `target`, and return how many they became."""
@@ -60,7 +63,8 @@ class _Folder:
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._groups: dict[tuple[str, str], list[str]] = defaultdict(list)
+        self.groups: dict[str, Curve] = {}
+        self._kinds: dict[tuple[str, str], list[str]] = defaultdict(list)
         self._folders, seen = [], {os.path.realpath(path)}
         files = 0
         for folder, inner, names in os.walk(path, followlinks=True):
@@ -71,9 +75,9 @@ class _Folder:
             if (files := files + len(names)) > MOST_FILES:
                 raise _refusal(path, f"it holds over {MOST_FILES:,} files")
             for name in names:
-                self._groups[relative, os.path.splitext(name)[1].lower()].append(name)
+                self._kinds[relative, os.path.splitext(name)[1].lower()].append(name)
         kinds: Counter[str] = Counter()
-        for (_, kind), names in self._groups.items():
+        for (_, kind), names in self._kinds.items():
             kinds[kind] += len(names)
             # By the stem, so that an image and its label file are chosen together.
             names.sort(key=lambda n: (zlib.crc32(os.fsencode(n.partition(".")[0]) * 3), n))
@@ -84,7 +88,7 @@ class _Folder:
         for folder in self._folders:
             (target / folder).mkdir(parents=True, exist_ok=True)
         taken = 0
-        for (folder, kind), names in self._groups.items():
+        for (folder, kind), names in self._kinds.items():
             if kind in self._sampled:
                 names = names[: max(round(len(names) * count / self.count), 1)]
                 taken += len(names)
@@ -122,6 +126,8 @@ class _Lines:
         self._records = [row for row, _ in body]
         self._classes = _class_members([fields for _, fields in body]) if self._separator else set()
         self.count = len(body) if self._is_small else self._estimated_count()
+        names = rows[first][1] if self._separator and rows else []
+        self.groups = group_curves(names, [fields for _, fields in body], self.count)
 
     @property
     def _is_small(self) -> bool:

@@ -18,7 +18,7 @@ from forerun.domain.measurement import Measurement
 from forerun.domain.notices import Code
 from forerun.domain.units import MIB, format_duration
 from forerun.estimators.ladder.laws import Laws
-from forerun.estimators.ladder.runs import Run, Runner, Size, named
+from forerun.estimators.ladder.runs import SAMPLES, Run, Runner, Size, named
 from forerun.estimators.ladder.sizes import NOISE, NOISE_S, unvaried
 from forerun.estimators.leap.injection import probe_variables
 from forerun.estimators.probing import failures
@@ -39,10 +39,11 @@ BEND = 0.05
 FAR = 200  # times the longest run
 POOR_FIT = 4.0  # times the usual noise
 SURPRISE = 1.5
+USELESS_RATIO = 6.0  # a range wider than this is given as a lower bound
 
 
-def time_laws(runs: Sequence[Run]) -> Laws:
-    return Laws([r.size for r in runs], [r.wall_s for r in runs], noise=NOISE, floor=NOISE_S)
+def time_laws(runner: Runner, runs: Sequence[Run]) -> Laws:
+    return runner.laws(runs, lambda run: run.wall_s, noise=NOISE, floor=NOISE_S)
 
 
 def forecast(runner: Runner, context: ProbeSummary, *, lenient: bool = False) -> Forecast:
@@ -56,8 +57,10 @@ def forecast(runner: Runner, context: ProbeSummary, *, lenient: bool = False) ->
     whole = last.size == full and last.ended == "finished"
     runs = [last] if whole else runner.finished or [last]
     largest = max(runs, key=lambda run: run.wall_s)
-    laws = time_laws(runs)
+    laws = time_laws(runner, runs)
     doubts = [] if whole else _shortfalls(runner, laws, context, lenient)
+    if not whole and not doubts and not lenient:
+        doubts = _too_wide(runner, _wall(runner, laws, largest), largest)
     fitted = not whole and not is_bounded(doubts)
     seen = _most([run.outcome.measurement for run in runner.runs])
 
@@ -65,23 +68,29 @@ def forecast(runner: Runner, context: ProbeSummary, *, lenient: bool = False) ->
         if (seen_bytes := read(seen)) is None:
             return None
         if fitted:
-            return _memory(runs, full, read, seen_bytes)
+            return _memory(runner, read, seen_bytes)
         return safe(seen_bytes, 0, RAM_MARGIN_COMPLETE) if whole else _bound(0.95 * seen_bytes)
 
     def total(read: Callable[[Measurement], float], floor: float) -> float:
         if not fitted:
             return read(largest.outcome.measurement)
-        values = [read(run.outcome.measurement) for run in runs]
-        return Laws([r.size for r in runs], values, noise=NOISE, floor=floor).range_at(full)[1]
+        found = runner.laws(runs, lambda r: read(r.outcome.measurement), noise=NOISE, floor=floor)
+        return found.range_at(full)[1]
 
     wall = drifting(largest.wall_s, under_s=0, over_s=0)
     if fitted:
-        wall = _wall(laws, full, largest.wall_s)
-        doubts += _fit_doubts(runs, laws, wall)
+        wall = _wall(runner, laws, largest)
+        doubts += _fit_doubts(runner, laws, wall)
     elif not whole:
         wall = _bound(max([wall.low, *(r.wall_s for r in runner.runs if r.ended == "timeout")]))
     ram = memory(lambda m: m.ram_bytes)
     assert ram is not None
+    if fitted and ram.value and (late := _hidden_memory(runner)) and (late.high or 0) > ram.value:
+        ram = Estimate(
+            value=max(ram.value, late.value or 0),
+            low=ram.low,
+            high=max(ram.high or 0, late.high or 0),
+        )
     if last.ended == "memory":
         ram = _bound(max(seen.ram_bytes, last.outcome.memory_limit_bytes or 0))
     doubts += measured_doubts(largest.outcome) + allocation_doubts(seen, ram, context)
@@ -165,18 +174,43 @@ def _bound(low: float) -> Estimate:
     return at_least(Estimate(value=low, low=low, high=low))
 
 
-def _wall(laws: Laws, full: Size, longest_s: float) -> Estimate:
+def _wall(runner: Runner, laws: Laws, longest: Run) -> Estimate:
+    longest_s, full = longest.wall_s, runner.full
     low_s, wall_s, high_s = (max(s, longest_s) for s in laws.range_at(full))
+    if runner.groups:  # Work for each row may hide in the noise of the work for each group.
+        high_s = max(high_s, wall_s + NOISE * longest_s * full[SAMPLES] / longest.size[SAMPLES])
     bend_s = BEND * math.log(wall_s / longest_s) * wall_s
     under_s = wall_s * (wall_s / low_s - 1)
     return drifting(wall_s, under_s=under_s, over_s=math.hypot(high_s - wall_s, bend_s))
 
 
-def _memory(
-    runs: Sequence[Run], full: Size, read: Callable[[Measurement], int | None], seen_bytes: int
-) -> Estimate:
-    values = [read(run.outcome.measurement) or 0 for run in runs]
-    laws = Laws([run.size for run in runs], values, noise=0.01, floor=MIB / 2)
+def _memory(runner: Runner, read: Callable[[Measurement], int | None], seen_bytes: int) -> Estimate:
+    laws = runner.laws(
+        runner.finished, lambda r: read(r.outcome.measurement) or 0, noise=0.01, floor=MIB / 2
+    )
+    found = _extended(laws, runner.full, seen_bytes)
+    useless = (found.high or 0) > USELESS_RATIO * max(found.value or 0, 100 * MIB)
+    return _bound(0.95 * seen_bytes) if useless else found
+
+
+def _hidden_memory(runner: Runner) -> Estimate | None:
+    """What grows after start-up, in runs so small that start-up still sets their peak."""
+    start_s = 1.2 * min(run.wall_s for run in runner.finished)
+
+    def late_bytes(run: Run) -> int:
+        return max((size for at_s, size in run.late_peaks if at_s > start_s), default=0)
+
+    runs = [r for r in runner.finished if r.wall_s > SURPRISE * start_s and late_bytes(r)]
+    hidden = all(late_bytes(run) < 0.9 * run.outcome.measurement.ram_bytes for run in runs)
+    if not hidden or len({runner.share(run.size) for run in runs}) < 2:
+        return None
+    laws = runner.laws(runs, late_bytes, noise=0.01, floor=MIB / 2)
+    # So few runs can't tell one curve from another, so the likeliest alone is taken.
+    size_bytes = sum(laws.parts_at(runner.full).values())
+    return safe(size_bytes, size_bytes, RAM_MARGIN)
+
+
+def _extended(laws: Laws, full: Size, seen_bytes: int) -> Estimate:
     low_bytes, size_bytes, high_bytes = (max(b, seen_bytes) for b in laws.range_at(full))
     plain = safe(size_bytes, size_bytes - seen_bytes, RAM_MARGIN)
     high_bytes = max(plain.high or 0, safe(high_bytes, 0, RAM_MARGIN_COMPLETE).high or 0)
@@ -216,11 +250,27 @@ def _shortfalls(runner: Runner, laws: Laws, context: ProbeSummary, lenient: bool
     return []
 
 
-def _fit_doubts(runs: Sequence[Run], laws: Laws, wall: Estimate) -> list[Doubt]:
+def _too_wide(runner: Runner, wall: Estimate, largest: Run) -> list[Doubt]:
+    if wall.high is None or wall.high <= USELESS_RATIO * wall.low:
+        return []
+    message = (
+        f"The runs up to {named(largest.size)} fit any time from {format_duration(wall.low)} to "
+        f"{format_duration(wall.high)}"
+        + (
+            ", since work for each row can't yet be told from work for each group"
+            * bool(runner.groups)
+        )
+        + ". Raise --budget, so that larger ones can be tried."
+    )
+    return [doubt(Code.TOO_FEW_STEPS, message)]
+
+
+def _fit_doubts(runner: Runner, laws: Laws, wall: Estimate) -> list[Doubt]:
     assert wall.value is not None and wall.high is not None
+    runs = runner.finished
     largest = max(runs, key=lambda run: run.wall_s)
     others = [run for run in runs if run.size != largest.size]
-    low_s, _, high_s = time_laws(others).range_at(largest.size)
+    low_s, _, high_s = time_laws(runner, others).range_at(largest.size)
     shortest_s = min(run.wall_s for run in runs)
     # Below that, the smaller runs show only start-up, and can't foresee anything.
     telling = max(run.wall_s for run in others) > SURPRISE * shortest_s

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 Array = NDArray[np.float64]
 Size = Mapping[str, int | float]
+Curve = Callable[[Array], Array]
 
 DRAWS = 2000
 MOST_TERMS = 3
@@ -22,7 +23,7 @@ BEAM = 12  # the laws of one length that longer ones are built on
 TERM_COST = 2.0  # in log odds, as are the shapes' costs
 NOISE_RUNS = 4  # how many runs the usual noise counts for, beside the noise that was seen
 
-_SHAPES: tuple[tuple[str, float, Callable[[Array], Array]], ...] = (
+_SHAPES: tuple[tuple[str, float, Curve], ...] = (
     ("", 0.0, np.ones_like),
     ("{0}", 0.0, lambda n: n),
     ("{0} log {0}", 0.7, lambda n: n * np.log2(n + 1)),
@@ -43,15 +44,34 @@ class _Law:
 
 
 class Laws:
-    """`noise` is the usual relative scatter of one run, and `floor` the absolute."""
+    """`noise` is the usual relative scatter of one run, and `floor` the absolute.
+
+    `curves` are further shapes, by knob and name, that are as likely as a straight line.
+    """
 
     def __init__(
-        self, sizes: Sequence[Size], values: Sequence[float], *, noise: float, floor: float
+        self,
+        sizes: Sequence[Size],
+        values: Sequence[float],
+        *,
+        noise: float,
+        floor: float,
+        curves: Mapping[str, Mapping[str, Curve]] | None = None,
     ) -> None:
         self._knobs = list(sizes[0])
         # A knob that never varied can't be told from a constant; it is taken as proportional.
-        varied = [len({size[knob] for size in sizes}) > 1 for knob in self._knobs]
-        self._terms = list(product(*(range(len(_SHAPES) if v else 2) for v in varied)))
+        self._shapes = [
+            [
+                *((name.format(knob), cost, curve) for name, cost, curve in _SHAPES),
+                *((name, 0.0, curve) for name, curve in (curves or {}).get(knob, {}).items()),
+            ][: None if len({size[knob] for size in sizes}) > 1 else 2]
+            for knob in self._knobs
+        ]
+        self._terms = list(product(*(range(len(shapes)) for shapes in self._shapes)))
+        self._costs = [
+            sum(shapes[n][1] for shapes, n in zip(self._shapes, term, strict=True))
+            for term in self._terms
+        ]
         self._scales = self._columns(sizes).max(axis=0)
         errors = noise * np.asarray(values, dtype=float) + floor
         self._design = self._columns(sizes) / self._scales / errors[:, None]
@@ -83,14 +103,15 @@ class Laws:
         return {self._name(term): float(weight * row[term]) for term, weight in pairs}
 
     def _name(self, term: int) -> str:
-        shapes = zip(self._knobs, self._terms[term], strict=True)
-        return " * ".join(_SHAPES[shape][0].format(knob) for knob, shape in shapes if shape)
+        factors = zip(self._shapes, self._terms[term], strict=True)
+        return " * ".join(shapes[n][0] for shapes, n in factors if n)
 
     def _columns(self, sizes: Sequence[Size]) -> Array:
         columns = np.ones((len(sizes), len(self._terms)))
-        for knob, shapes in zip(self._knobs, zip(*self._terms, strict=True), strict=True):
+        chosen = zip(*self._terms, strict=True)
+        for knob, shapes, picks in zip(self._knobs, self._shapes, chosen, strict=True):
             n = np.array([size[knob] for size in sizes], dtype=float)
-            columns *= np.stack([shape(n) for _, _, shape in _SHAPES], axis=1)[:, list(shapes)]
+            columns *= np.stack([shape(n) for _, _, shape in shapes], axis=1)[:, list(picks)]
         return columns
 
     def _search(self) -> list[_Law]:
@@ -121,10 +142,7 @@ class Laws:
         laws = []
         for i in np.flatnonzero((weights[:, 1:] > 0).all(axis=1)):
             variance = (squares[i] + NOISE_RUNS) / (max(runs - length, 0) + NOISE_RUNS)
-            cost = sum(
-                TERM_COST + math.log(runs) / 2 + sum(_SHAPES[s][1] for s in self._terms[term])
-                for term in choices[i][1:]
-            )
+            cost = sum(TERM_COST + math.log(runs) / 2 + self._costs[t] for t in choices[i][1:])
             fit = -(runs + NOISE_RUNS) / 2 * math.log(squares[i] + NOISE_RUNS)
             misfit = math.sqrt(squares[i] / max(runs - length, 1))
             laws.append(

@@ -3,12 +3,14 @@
 import math
 import shutil
 import tempfile
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from forerun.domain.errors import UsageError
 from forerun.domain.forecast import SmallerRun
 from forerun.estimators.ladder.dataset import Dataset, open_dataset
+from forerun.estimators.ladder.laws import Curve, Laws
 from forerun.estimators.leap.injection import probe_variables
 from forerun.estimators.probing.context import Probe
 from forerun.sandbox.session import Outcome
@@ -23,6 +25,7 @@ LOOK_S = 0.2
 class Run:
     size: Size
     outcome: Outcome
+    late_peaks: tuple[tuple[float, int], ...] = ()  # the most RAM from each second of the run on
 
     @property
     def ended(self) -> str:
@@ -51,9 +54,10 @@ class Runner:
         self.variables = probe_variables(probe.workload.env)
         self.full: Size = dict(probe.workload.knobs)
         self._dataset: Dataset | None = None
+        self.groups: dict[str, Curve] = {}
         if probe.workload.dataset and SAMPLES not in self.full:
             self._dataset = open_dataset(probe.workload.dataset, self._new_folder())
-            self.full[SAMPLES] = self._dataset.count
+            self.full[SAMPLES], self.groups = self._dataset.count, self._dataset.groups
         if probe.policy.network and not probe.policy.leap_with_network:
             raise UsageError(
                 "Smaller runs make wrong results, which a job with --network could upload. "
@@ -66,6 +70,12 @@ class Runner:
 
     def share(self, size: Size) -> float:
         return math.prod(size[knob] / full for knob, full in self.full.items())
+
+    def laws(
+        self, runs: Sequence[Run], read: Callable[[Run], float], *, noise: float, floor: float
+    ) -> Laws:
+        sizes, values = [run.size for run in runs], [read(run) for run in runs]
+        return Laws(sizes, values, noise=noise, floor=floor, curves={SAMPLES: self.groups})
 
     def run(self, size: Size, timeout_s: float = math.inf) -> Run:
         probe, folder, sample = self.probe, self._new_folder(), None
@@ -87,7 +97,12 @@ class Runner:
         outcome = job.finish()
         shutil.rmtree(folder, ignore_errors=True)
         # Only the last sample is read later, and ECVSS may make thousands of runs.
-        self.runs.append(Run(size, replace(outcome, samples=outcome.samples[-1:])))
+        late_peaks: list[tuple[float, int]] = []
+        for seen in reversed(outcome.samples):
+            if not late_peaks or seen.ram_bytes > late_peaks[-1][1]:
+                late_peaks.append((seen.at_s - job.started_at_s, seen.ram_bytes))
+        brief = replace(outcome, samples=outcome.samples[-1:])
+        self.runs.append(Run(size, brief, tuple(late_peaks)))
         return self.runs[-1]
 
     def _new_folder(self) -> Path:

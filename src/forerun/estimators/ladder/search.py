@@ -50,7 +50,7 @@ def _find_foothold(runner: Runner) -> list[Size]:
 
 def _next(runner: Runner, tried: list[Size], spent_s: float) -> Size | None:
     done, full = runner.finished, runner.full
-    laws = time_laws(done)
+    laws = time_laws(runner, done)
     low_s, wall_s, high_s = laws.range_at(full)
     # A dataset's sample may come out larger than was asked for.
     reached = max(sizes.share_of(size, full) for size in [*tried, *(run.size for run in done)])
