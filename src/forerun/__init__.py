@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from forerun.report import display
+
 if TYPE_CHECKING:
     from forerun.api.jobs import predict, run
     from forerun.api.plans import plan
@@ -14,6 +16,8 @@ if TYPE_CHECKING:
 
 __all__ = ["Forecast", "ForerunError", "History", "Measurement", "Plan", "plan", "predict", "run"]
 __version__ = "0.1.0"
+
+display.register()
 
 _HOMES = {
     "Forecast": "forerun.domain.forecast",

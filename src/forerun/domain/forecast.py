@@ -4,6 +4,7 @@ import os
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
+from forerun.domain.display import Displayed
 from forerun.domain.measurement import GpuUse
 from forerun.domain.notices import Confidence, Level, Notice, Trait, confidence_at
 from forerun.domain.workload import Limits
@@ -129,7 +130,7 @@ class Evidence:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Forecast:
+class Forecast(Displayed):
     """What a job will need."""
 
     schema: int = 1

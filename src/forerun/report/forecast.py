@@ -12,7 +12,7 @@ from forerun.domain.notices import Code, Notice
 from forerun.domain.units import MIB, format_bytes, format_duration, parse_bytes
 from forerun.domain.workload import Limits
 from forerun.report.evidence import evidence_rows
-from forerun.report.phases import phase_table
+from forerun.report.phases import peak_sentence, phase_table
 from forerun.report.terminal import console_for, labelled_rows, rendered
 from forerun.report.text import cores, counted, many_lines, one_line
 
@@ -36,6 +36,8 @@ def forecast_text(
         heading = "Where the time goes" if forecast.wall_s.value is not None else "Time seen so far"
         phases = phase_table(forecast.phases, console, every_phase=explain)
         parts += ["", Text(heading, "bold"), phases]
+        if peak := peak_sentence(forecast.phases):
+            parts.append(Text(peak))
     parts += ["", _confidence(forecast)]
     if forecast.warnings:
         parts.append(warning_rows(forecast.warnings))

@@ -7,13 +7,14 @@ from statistics import median
 
 import jinja2
 
-from forerun.domain.forecast import Estimate, Forecast, Phase
+from forerun.domain.forecast import Estimate, Forecast
 from forerun.domain.history import Entry
 from forerun.domain.plans import Option, Plan
 from forerun.domain.units import format_bytes, format_duration
 from forerun.machines.quota import under_quota
 from forerun.report import charts
 from forerun.report.forecast import rounded_up
+from forerun.report.phases import flattened, peak_sentence
 from forerun.report.text import cores, many_lines
 
 LEVELS = (0.25, 0.35, 0.5, 0.7, 1, 1.5, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128)
@@ -21,6 +22,15 @@ LEVELS = (0.25, 0.35, 0.5, 0.7, 1, 1.5, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 9
 
 def page(result: Forecast | Plan, title: str, runs: Sequence[Entry]) -> str:
     """`runs` are the job's real ones, the oldest first."""
+    return _render(result, title, runs)
+
+
+def fragment(forecast: Forecast) -> str:
+    """The report as part of another page, such as a notebook."""
+    return _render(forecast, None, ())
+
+
+def _render(result: Forecast | Plan, title: str | None, runs: Sequence[Entry]) -> str:
     plan = result if isinstance(result, Plan) else None
     forecast = result.forecast if isinstance(result, Plan) else result
     options = plan.options if plan else _options(forecast)
@@ -35,6 +45,7 @@ def page(result: Forecast | Plan, title: str, runs: Sequence[Entry]) -> str:
         }
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
     environment.filters |= {"duration": format_duration, "size": rounded_up, "plain": many_lines}
+    environment.filters["memory"] = format_bytes
     template = environment.from_string(files(__package__).joinpath("page.html").read_text("utf-8"))
     return template.render(
         title=title,
@@ -43,7 +54,8 @@ def page(result: Forecast | Plan, title: str, runs: Sequence[Entry]) -> str:
         plan=plan,
         tiles=list(_tiles(forecast)),
         warnings=(*(plan.warnings if plan else ()), *forecast.warnings),
-        phases=list(_flat(forecast.phases, 0)),
+        phases=list(flattened(forecast.phases)),
+        peak=peak_sentence(forecast.phases),
         runs=len(runs),
         scored=len(errors),
         median_error=median(errors) if errors else None,
@@ -69,12 +81,6 @@ def _tiles(forecast: Forecast) -> Iterator[tuple[str, str, str]]:
             limit = f"safe limit {rounded_up(estimate.high)}"
             sure = write is format_bytes and forecast.method not in ("zero-shot", "rag", "knn")
             yield label, write(estimate.value), limit if sure else span
-
-
-def _flat(phases: Sequence[Phase], depth: int) -> Iterator[tuple[int, Phase]]:
-    for phase in phases:
-        yield depth, phase
-        yield from _flat(phase.parts, depth + 1)
 
 
 def _options(forecast: Forecast) -> list[Option]:

@@ -1,4 +1,4 @@
-"""Where a job's time goes, by phase and source line."""
+"""Where a job's time and memory go, by stage, rule, cell or source line."""
 
 from collections.abc import Iterator, Sequence
 from itertools import takewhile
@@ -8,7 +8,7 @@ from rich.table import Table
 from rich.text import Text
 
 from forerun.domain.forecast import Phase
-from forerun.domain.units import format_duration
+from forerun.domain.units import format_bytes, format_duration
 from forerun.report.text import one_line
 
 _SMALLEST_SHARE = 0.01
@@ -24,7 +24,7 @@ _COLUMNS_FOR_SHARES = 40
 
 def phase_table(phases: Sequence[Phase], console: Console, *, every_phase: bool) -> Table:
     total_s = sum(phase.wall_s for phase in phases)
-    rows = list(_flattened(phases, 0))
+    rows = list(flattened(phases))
     if not every_phase:
         rows = _largest(rows, total_s)
     plain = console.options.ascii_only
@@ -37,6 +37,9 @@ def phase_table(phases: Sequence[Phase], console: Console, *, every_phase: bool)
         figures.append([Text(_bar(share, plain), "cyan") for share in shares])
     if console.width >= _COLUMNS_FOR_COUNTS and any(phase.iterations for _, phase in rows):
         figures.append([_iterations(phase, plain) for _, phase in rows])
+    if console.width >= _COLUMNS_FOR_COUNTS and any(phase.ram_bytes for _, phase in rows):
+        sizes = [format_bytes(phase.ram_bytes) if phase.ram_bytes else "" for _, phase in rows]
+        figures.append([Text(size, justify="right") for size in sizes])
 
     room = console.width - sum(_width(column) + _GAP_COLUMNS for column in figures)
     folder = "" if every_phase else _shared_folder([phase.where for _, phase in rows])
@@ -54,17 +57,30 @@ def phase_table(phases: Sequence[Phase], console: Console, *, every_phase: bool)
     return table
 
 
-def _flattened(phases: Sequence[Phase], depth: int) -> Iterator[tuple[int, Phase]]:
+def peak_sentence(phases: Sequence[Phase]) -> str | None:
+    """Names the innermost phase that sets the peak, where there is more than one to choose from."""
+    rows = list(flattened(phases))
+    found = max((row for row in rows if row[1].sets_peak), key=lambda row: row[0], default=None)
+    return f"RAM peaks in {one_line(found[1].where)}." if found and len(rows) > 1 else None
+
+
+def flattened(phases: Sequence[Phase], depth: int = 0) -> Iterator[tuple[int, Phase]]:
     for phase in phases:
         yield depth, phase
-        yield from _flattened(phase.parts, depth + 1)
+        yield from flattened(phase.parts, depth + 1)
 
 
 def _largest(rows: list[tuple[int, Phase]], total_s: float) -> list[tuple[int, Phase]]:
     """The rows that matter, in the job's order. A loop takes no less time than its parts."""
     ranked = sorted(range(len(rows)), key=lambda index: -rows[index][1].wall_s)[:_MOST_ROWS]
     kept = [i for i in ranked if rows[i][1].wall_s >= total_s * _SMALLEST_SHARE] or ranked
-    return [rows[index] for index in sorted(kept)]
+    for index in (index for index, (_, phase) in enumerate(rows) if phase.sets_peak):
+        depth = rows[index][0] + 1
+        for above in range(index, -1, -1):  # It is shown however brief, below what it is part of.
+            if rows[above][0] < depth:
+                kept.append(above)
+                depth = rows[above][0]
+    return [rows[index] for index in sorted(set(kept))]
 
 
 def _shared_folder(places: list[str]) -> str:

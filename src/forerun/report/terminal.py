@@ -9,7 +9,7 @@ _WIDEST_COLUMNS = 100
 
 
 def console_for(stream: TextIO) -> Console:
-    console = Console(file=stream, markup=False, emoji=False, highlight=False)
+    console = Console(file=stream, markup=False, emoji=False, highlight=False, force_jupyter=False)
     console.width = max(20, min(console.width, _WIDEST_COLUMNS))
     return console
 
