@@ -1,3 +1,5 @@
+import functools
+import itertools
 import os
 import sys
 import textwrap
@@ -5,7 +7,10 @@ import textwrap
 import pytest
 
 import forerun
+from forerun.domain.workload import Policy
 from forerun.sandbox.backends import check_backends
+
+from . import virtual
 
 OTHER_PYTHONS = [p for p in os.environ.get("FORERUN_TEST_PYTHONS", "").split(":") if p]
 
@@ -22,7 +27,6 @@ def sandbox():
 def predict(tmp_path, sandbox, monkeypatch):
     """Forecast `source`, saved as job.py after one line of prelude."""
     monkeypatch.setenv("OMP_NUM_THREADS", "1")  # Spinning threads crawl beside another test.
-    monkeypatch.setenv("FORERUN_REPROFILES", "0")
 
     def call(source=None, *, command=None, python=sys.executable, **options):
         if source is not None:
@@ -38,14 +42,32 @@ def predict(tmp_path, sandbox, monkeypatch):
     return call
 
 
+@pytest.fixture
+def simulate(tmp_path, monkeypatch):
+    """Like `predict`, on virtual time. The answer knows the job's true time."""
+    folders = (tmp_path / f"run{n}" for n in itertools.count())
+
+    def placed(source):
+        (folder := next(folders)).mkdir()
+        monkeypatch.chdir(folder)
+        (folder / "job.py").write_text(PRELUDE + textwrap.dedent(source).lstrip("\n"))
+        return folder / "job.py"
+
+    def call(source, budget=Policy.budget_s, **noise):
+        forecast = virtual.probe(placed(source), budget, **noise)
+        return Answer(forecast, lambda: virtual.true_s(placed(source)))
+
+    return call
+
+
 @pytest.fixture(params=[sys.executable, *OTHER_PYTHONS])
 def python(request):
     return request.param
 
 
 class Answer:
-    def __init__(self, forecast):
-        self.forecast = forecast
+    def __init__(self, forecast, true_s=None):
+        self.forecast, self.true_s = forecast, functools.cache(true_s or float)
         self.codes = {warning.code for warning in forecast.warnings}
 
     def __getattr__(self, name):
@@ -68,5 +90,13 @@ class Answer:
         return found
 
     def is_about(self, sleep_s):
-        """Tells a right account of a sleeping job from a wrong one; accuracy is not at stake."""
-        return self.wall_s.value is not None and 0.85 < self.wall_s.value / sleep_s < 1.6
+        """For a real run. Sleeps overrun a little, and the interpreter has to start."""
+        value_s = self.wall_s.value
+        return value_s is not None and 0.92 * sleep_s < value_s < 1.2 * sleep_s + 1
+
+    def is_right(self, within=0.03):
+        """On virtual time."""
+        return self.wall_s.value == pytest.approx(self.true_s(), rel=within)
+
+    def holds(self):
+        return self.wall_s.low <= self.true_s() <= (self.wall_s.high or float("inf"))

@@ -4,8 +4,8 @@ import pytest
 
 
 @pytest.mark.parametrize("members", ["[3210, 7321]", "MILESTONES"])
-def test_milestones_are_visited(predict, members):
-    answer = predict(f"""
+def test_milestones_are_visited(simulate, members):
+    answer = simulate(f"""
         MILESTONES = {{3210, 7321}}
         reached = []
         for step in range(10000):
@@ -15,7 +15,7 @@ def test_milestones_are_visited(predict, members):
                 reached.append(step)
         check(set(reached) == MILESTONES)
     """)
-    assert answer.is_about(100)
+    assert answer.is_right()
     assert "unseen_branch" not in answer.codes
 
 
@@ -29,8 +29,8 @@ def test_milestones_are_visited(predict, members):
         ("step and step % 1234 == 0", False),
     ],
 )
-def test_a_branch_that_was_neither_foreseen_nor_seen_is_named(predict, test, warns):
-    answer = predict(f"""
+def test_a_branch_that_was_neither_foreseen_nor_seen_is_named(simulate, test, warns):
+    answer = simulate(f"""
         SAVE = False
         def is_due(step, every):
             return step % every == 0
@@ -53,8 +53,8 @@ def test_a_branch_that_was_neither_foreseen_nor_seen_is_named(predict, test, war
         ("time.time() - saved_at > 0.6", "saved_at = time.time()"),
     ],
 )
-def test_a_branch_that_sets_itself_again_keeps_its_period(predict, test, again):
-    answer = predict(f"""
+def test_a_branch_that_sets_itself_again_keeps_its_period(simulate, test, again):
+    answer = simulate(f"""
         rows, waited, due, last, saved_at = [], 0, 500, 0, time.time()
         for step in range(100_000):
             time.sleep(0.001)
@@ -63,13 +63,13 @@ def test_a_branch_that_sets_itself_again_keeps_its_period(predict, test, again):
             if {test}:
                 time.sleep(0.5)
                 {again}
-    """, budget=5)  # fmt: skip
+    """)
 
-    assert answer.is_about(200)
+    assert answer.is_right()
 
 
-def test_such_a_branch_may_be_in_a_method(predict, python):
-    answer = predict("""
+def test_such_a_branch_may_be_in_a_method(simulate):
+    answer = simulate("""
         class Saver:
             n = 0
             def tick(self):
@@ -81,13 +81,13 @@ def test_such_a_branch_may_be_in_a_method(predict, python):
         for step in range(10000):
             time.sleep(0.01)
             saver.tick()
-    """, python=python, budget=14)  # fmt: skip
+    """)
 
-    assert answer.is_about(200)
+    assert answer.is_right()
 
 
-def test_a_threshold_left_behind_by_a_jump_does_not_fire_at_every_step(predict):
-    answer = predict("""
+def test_a_threshold_left_behind_by_a_jump_does_not_fire_at_every_step(simulate):
+    answer = simulate("""
         step, due = 0, 300
         for epoch in range(10):
             for batch in range(3000):
@@ -96,13 +96,13 @@ def test_a_threshold_left_behind_by_a_jump_does_not_fire_at_every_step(predict):
                 if step >= due:
                     time.sleep(0.2)
                     due += 300
-    """, budget=12)  # fmt: skip
+    """)
 
-    assert answer.is_about(80)
+    assert answer.is_right()
 
 
-def test_a_setting_that_changes_at_one_step_holds_from_then_on(predict):
-    answer = predict("""
+def test_a_setting_that_changes_at_one_step_holds_from_then_on(simulate):
+    answer = simulate("""
         pause_s = 0.005
         for step in range(10000):
             if step == 8000:
@@ -110,11 +110,11 @@ def test_a_setting_that_changes_at_one_step_holds_from_then_on(predict):
             time.sleep(pause_s)
     """)
 
-    assert answer.is_about(140)
+    assert answer.is_right()
 
 
-def test_a_helper_may_end_the_loop_by_raising(predict):
-    answer = predict("""
+def test_a_helper_may_end_the_loop_by_raising(simulate):
+    answer = simulate("""
         def look(step):
             if step >= 3000:
                 raise TimeoutError
@@ -126,12 +126,12 @@ def test_a_helper_may_end_the_loop_by_raising(predict):
             pass
     """)
 
-    assert answer.is_about(60)
+    assert answer.is_right()
 
 
 @pytest.mark.parametrize("cool", ["heat *= 0.999", "heat = heat * 0.999"])
-def test_cooling_by_a_factor_has_a_known_end(predict, cool):
-    answer = predict(f"""
+def test_cooling_by_a_factor_has_a_known_end(simulate, cool):
+    answer = simulate(f"""
         heat = 100.0
         while heat > 0.01:
             time.sleep(0.01)
@@ -142,12 +142,12 @@ def test_cooling_by_a_factor_has_a_known_end(predict, cool):
 
 
 @pytest.mark.parametrize("test", ["todo", "len(todo) > 0"])
-def test_a_queue_that_is_drained_has_a_known_end(predict, test):
-    answer = predict(f"""
+def test_a_queue_that_is_drained_has_a_known_end(simulate, test):
+    answer = simulate(f"""
         todo = __import__("collections").deque(range(5000))
         while {test}:
             todo.popleft()
             time.sleep(0.02)
     """)
 
-    assert answer.is_about(100)
+    assert answer.is_right()

@@ -8,6 +8,7 @@ import pytest
 
 from forerun import ForerunError
 
+pytestmark = pytest.mark.timing
 LOOP = "import time\nfor step in range(6000):\n    time.sleep(0.01)\n"
 
 

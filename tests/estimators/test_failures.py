@@ -4,6 +4,8 @@ import pytest
 
 from forerun import ForerunError
 
+pytestmark = pytest.mark.timing
+
 LOOP = "for step in range(6000):\n    time.sleep(0.01)\n"
 
 

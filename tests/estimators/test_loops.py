@@ -15,15 +15,16 @@ import pytest
         ("for x in itertools.islice(itertools.cycle('ab'), 6000)", "x in 'ab'"),
     ],
 )
-def test_iterators_end_on_their_last_item(predict, python, header, last):
+def test_iterators_end_on_their_last_item(simulate, header, last):
     job = f"import itertools\n{header}:\n    time.sleep(0.01)\ncheck({last})\n"
-    answer = predict(job, python=python, budget=2)
+    answer = simulate(job)
 
     assert answer.method == "leap"
     assert answer.iterations()["job.py:3"] == 6000
-    assert answer.is_about(60)
+    assert answer.is_right()
 
 
+@pytest.mark.timing
 @pytest.mark.parametrize("items", ["enumerate(tqdm(range(6000)))", "tqdm(enumerate([0] * 6000))"])
 def test_a_progress_bar_is_seen_through(predict, items):
     job = f"from tqdm import tqdm\nfor i, x in {items}:\n    time.sleep(0.01)\ncheck(i == 5999)"
@@ -34,8 +35,8 @@ def test_a_progress_bar_is_seen_through(predict, items):
     assert answer.is_about(60)
 
 
-def test_an_object_with_only_a_length_is_cut_short(predict):
-    answer = predict("""
+def test_an_object_with_only_a_length_is_cut_short(simulate):
+    answer = simulate("""
         class Batches:
             def __len__(self): return 6000
             def __iter__(self):
@@ -50,9 +51,10 @@ def test_an_object_with_only_a_length_is_cut_short(predict):
     """)
 
     assert answer.iterations()["job.py:11"] == 6000
-    assert answer.is_about(60)
+    assert answer.is_right()
 
 
+@pytest.mark.timing
 @pytest.mark.parametrize("workers", [0, 2])
 def test_a_data_loader_ends_on_its_partial_batch(predict, workers):
     pytest.importorskip("torch")
@@ -73,6 +75,7 @@ def test_a_data_loader_ends_on_its_partial_batch(predict, workers):
     assert answer.is_about(600)
 
 
+@pytest.mark.timing
 def test_nested_loops_in_a_module_move_every_counter(predict, python, tmp_path):
     (tmp_path / "trainer.py").write_text(
         "import time\n"
@@ -116,18 +119,16 @@ def test_nested_loops_in_a_module_move_every_counter(predict, python, tmp_path):
         "for _ in range(10**12):\n    n += 1\n    if n >= 6000: break",
     ],
 )
-def test_a_counter_ends_its_loop(predict, loop):
-    answer = predict(
-        f"n, done = 0, False\n{loop}\n    time.sleep(0.01)\ncheck(n == 6000)", budget=2
-    )
+def test_a_counter_ends_its_loop(simulate, loop):
+    answer = simulate(f"n, done = 0, False\n{loop}\n    time.sleep(0.01)\ncheck(n == 6000)")
 
     assert answer.iterations()["job.py:3"] in (6000, 6001)
-    assert answer.is_about(60)
+    assert answer.is_right()
     assert "early_exit" not in answer.codes
 
 
-def test_a_step_limit_ends_the_epochs(predict):
-    answer = predict("""
+def test_a_step_limit_ends_the_epochs(simulate):
+    answer = simulate("""
         def train():
             step = 0
             for epoch in range(1000):
@@ -139,12 +140,12 @@ def test_a_step_limit_ends_the_epochs(predict):
         check(train() == 10000)
     """)
 
-    assert answer.is_about(100)
+    assert answer.is_right()
     assert "early_exit" not in answer.codes
 
 
-def test_a_time_limit_ends_its_loop(predict):
-    answer = predict("""
+def test_a_time_limit_ends_its_loop(simulate):
+    answer = simulate("""
         start = time.time()
         while time.time() - start < 3600:
             time.sleep(0.01)
@@ -153,18 +154,18 @@ def test_a_time_limit_ends_its_loop(predict):
     assert answer.wall_s.value == pytest.approx(3600, rel=0.02)
 
 
-def test_a_comprehension_keeps_its_length(predict, python):
-    answer = predict(
+def test_a_comprehension_keeps_its_length(simulate):
+    answer = simulate(
         """
         results = [time.sleep(0.01) or n for n in range(6000)]
         check(len(results) == 6000)
         """,
-        python=python,
     )
 
-    assert answer.is_about(60)
+    assert answer.is_right()
 
 
+@pytest.mark.timing
 def test_a_file_read_by_line(predict, tmp_path):
     (tmp_path / "rows.txt").write_text(("x" * 999 + "\n") * 20000)
 
@@ -178,6 +179,7 @@ def test_a_file_read_by_line(predict, tmp_path):
     assert answer.wall_s.value
 
 
+@pytest.mark.timing
 def test_a_simulation_reaches_its_end_time(predict):
     answer = predict("""
         import simpy
@@ -196,15 +198,15 @@ def test_a_simulation_reaches_its_end_time(predict):
     assert answer.is_about(100)
 
 
-def test_a_short_job_is_measured_whole(predict):
-    answer = predict("for n in range(10):\n    time.sleep(0.02)", budget=10)
+def test_a_short_job_is_measured_whole(simulate):
+    answer = simulate("for n in range(10):\n    time.sleep(0.02)")
 
     assert answer.method == "complete"
     assert answer.evidence.iterations_skipped == 0
 
 
-def test_every_item_of_a_short_list_runs(predict):
-    answer = predict(
+def test_every_item_of_a_short_list_runs(simulate):
+    answer = simulate(
         """
         for steps in [100, 100, 100, 30000, 100, 100]:
             for step in range(steps):
@@ -213,18 +215,18 @@ def test_every_item_of_a_short_list_runs(predict):
         budget=10,
     )
 
-    assert answer.is_about(61)
+    assert answer.is_right()
 
 
-def test_a_sum_of_numpy_numbers_is_carried_forward(predict):
-    answer = predict("""
+def test_a_sum_of_numpy_numbers_is_carried_forward(simulate):
+    answer = simulate("""
         import numpy
         total, rng = 0.0, numpy.random.default_rng(0)
         for step in range(6000):
             total += rng.uniform(0.9, 1.1, 4).mean()
             time.sleep(0.01)
         check(5000 < total < 7000)
-    """, budget=5)  # fmt: skip
+    """)
 
     assert "guest_fault" not in answer.codes
-    assert answer.is_about(60)
+    assert answer.is_right()

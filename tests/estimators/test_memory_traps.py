@@ -5,6 +5,8 @@ import sys
 
 import pytest
 
+pytestmark = pytest.mark.timing
+
 
 def test_a_peak_after_the_loop_is_reached(predict):
     answer = predict("for step in range(6000):\n    time.sleep(0.02)\nx = b'x' * (300 * 2**20)")

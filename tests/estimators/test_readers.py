@@ -5,6 +5,8 @@ import random
 
 import pytest
 
+pytestmark = pytest.mark.timing
+
 PIECES = """
 def pieces(file):
     while piece := file.read(4096):

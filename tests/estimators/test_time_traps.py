@@ -3,22 +3,22 @@
 import pytest
 
 
-def test_warm_up_is_paid_once(predict):
-    answer = predict("for step in range(1000):\n    time.sleep(0.02 if step else 2)", budget=4)
+def test_warm_up_is_paid_once(simulate):
+    answer = simulate("for step in range(1000):\n    time.sleep(0.02 if step else 2)")
 
-    assert answer.is_about(22)
+    assert answer.is_right()
 
 
-def test_no_finished_step_gives_a_lower_bound(predict):
-    answer = predict("for step in range(1000):\n    time.sleep(0.02 if step else 4)", budget=1)
+def test_no_finished_step_gives_a_lower_bound(simulate):
+    answer = simulate("for step in range(1000):\n    time.sleep(0.02 if step else 4)", budget=1)
 
     assert answer.wall_s.value is None
     assert answer.confidence == "low"
     assert "budget_spent" in answer.codes
 
 
-def test_a_slow_first_epoch_is_paid_once(predict):
-    answer = predict("""
+def test_a_slow_first_epoch_is_paid_once(simulate):
+    answer = simulate("""
         cache = {}
         def load(n):
             if n not in cache:
@@ -28,15 +28,15 @@ def test_a_slow_first_epoch_is_paid_once(predict):
             for n in range(100):
                 load(n)
                 time.sleep(0.01)
-    """, budget=6)  # fmt: skip
+    """)
 
-    assert answer.is_about(23)
+    assert answer.is_right()
 
 
-def test_cost_that_follows_the_index(predict):
-    answer = predict("for n in range(5000):\n    time.sleep(0.001 + n * 8e-6)", budget=5)
+def test_cost_that_follows_the_index(simulate):
+    answer = simulate("for n in range(5000):\n    time.sleep(0.001 + n * 8e-6)")
 
-    assert answer.is_about(105)
+    assert answer.is_right()
 
 
 @pytest.mark.parametrize(
@@ -47,8 +47,8 @@ def test_cost_that_follows_the_index(predict):
         "maybe_evaluate(step)",
     ],
 )
-def test_a_rare_branch_is_visited_and_counted(predict, branch):
-    answer = predict(f"""
+def test_a_rare_branch_is_visited_and_counted(simulate, branch):
+    answer = simulate(f"""
         EVERY = 500
         def evaluate():
             for batch in range(1000):
@@ -59,14 +59,14 @@ def test_a_rare_branch_is_visited_and_counted(predict, branch):
         for step in range(10000):
             time.sleep(0.005)
             {branch}
-    """, budget=5)  # fmt: skip
+    """)
 
     assert answer.iterations()["job.py:4"] == 20 * 1000
-    assert answer.is_about(250)
+    assert answer.is_right()
 
 
-def test_a_branch_on_the_global_step_fires_in_few_epochs(predict):
-    answer = predict("""
+def test_a_branch_on_the_global_step_fires_in_few_epochs(simulate):
+    answer = simulate("""
         def evaluate():
             for batch in range(10000):
                 time.sleep(0.01)
@@ -77,23 +77,24 @@ def test_a_branch_on_the_global_step_fires_in_few_epochs(predict):
                 step += 1
                 if step % 3000 == 0:
                     evaluate()
-    """, budget=6)  # fmt: skip
+    """)
 
     assert answer.iterations()["job.py:3"] == 4 * 10000
-    assert answer.is_about(530)
+    assert answer.is_right()
 
 
-def test_a_regime_that_starts_late(predict):
-    answer = predict("""
+def test_a_regime_that_starts_late(simulate):
+    answer = simulate("""
         for step in range(10000):
             time.sleep(0.002)
             if step >= 9000:
                 time.sleep(0.1)
     """)
 
-    assert answer.is_about(120)
+    assert answer.is_right()
 
 
+@pytest.mark.timing
 def test_work_queued_in_the_background(predict):
     answer = predict("""
         import queue, threading
@@ -127,8 +128,8 @@ EARLY_STOPPING = """
 """
 
 
-def test_early_stopping_unseen_is_a_range_up_to_the_bound(predict):
-    answer = predict(EARLY_STOPPING, budget=5)
+def test_early_stopping_unseen_is_a_range_up_to_the_bound(simulate):
+    answer = simulate(EARLY_STOPPING, budget=5)
 
     assert "early_exit" in answer.codes
     assert answer.confidence != "high"
@@ -136,15 +137,15 @@ def test_early_stopping_unseen_is_a_range_up_to_the_bound(predict):
     assert answer.is_about(25)
 
 
-def test_early_stopping_seen_is_a_finished_run(predict):
-    answer = predict(EARLY_STOPPING, budget=15)
+def test_early_stopping_seen_is_a_finished_run(simulate):
+    answer = simulate(EARLY_STOPPING, budget=15)
 
     assert answer.method == "complete"
     assert answer.iterations()["job.py:3"] == 22
 
 
-def test_a_flag_that_is_off_is_no_early_exit(predict):
-    answer = predict("""
+def test_a_flag_that_is_off_is_no_early_exit(simulate):
+    answer = simulate("""
         import argparse, math
         args = argparse.Namespace(dry_run=False, max_steps=None)
         for step in range(6000):
@@ -156,17 +157,18 @@ def test_a_flag_that_is_off_is_no_early_exit(predict):
     """)
 
     assert "early_exit" not in answer.codes
-    assert answer.is_about(60)
+    assert answer.is_right()
 
 
-def test_convergence_has_no_bound(predict):
+def test_convergence_has_no_bound(simulate):
     job = "e = 1.0\nwhile e > 1e-9:\n    e = abs(e - e**2)**0.99 + 0.01\n    time.sleep(0.01)"
-    answer = predict(job, budget=1.5)
+    answer = simulate(job, budget=1.5)
 
     assert (answer.wall_s.value, answer.wall_s.high) == (None, None)
     assert "job.py:3 has no end" in answer.warnings[0].message
 
 
+@pytest.mark.timing
 def test_one_long_native_call_is_not_hidden(predict):
     answer = predict("""
         import hashlib
@@ -179,6 +181,7 @@ def test_one_long_native_call_is_not_hidden(predict):
     assert answer.wall_s.low > 25
 
 
+@pytest.mark.timing
 def test_waiting_for_a_pool_is_not_counted_twice(predict):
     answer = predict("""
         from concurrent.futures import ThreadPoolExecutor
@@ -203,39 +206,39 @@ def cached_job(cache, keys):
 
 
 @pytest.mark.parametrize("cache", CACHES)
-def test_a_cache_is_given_time_to_fill(predict, cache):
-    answer = predict(cached_job(cache, keys=20), budget=8)
+def test_a_cache_is_given_time_to_fill(simulate, cache):
+    answer = simulate(cached_job(cache, keys=20))
 
     assert "cache_misses" not in answer.codes
-    assert answer.is_about(62)
+    assert answer.is_right()
 
 
-def test_a_cache_that_is_still_filling_widens_the_range(predict):
-    answer = predict(cached_job("decorator", keys=500))
+def test_a_cache_that_is_still_filling_widens_the_range(simulate):
+    answer = simulate(cached_job("decorator", keys=500))
 
     assert "cache_misses" in answer.codes
     assert answer.confidence == "low"
     assert answer.wall_s.low < 110 < answer.wall_s.high
 
 
-def test_a_loop_that_slows_only_at_its_end_keeps_its_count(predict):
-    answer = predict("""
+def test_a_loop_that_slows_only_at_its_end_keeps_its_count(simulate):
+    answer = simulate("""
         for step in range(12):
             time.sleep(0.5 * (step == 11))
     """)
     assert answer.iterations()["job.py:2"] == 12
 
 
-def test_a_resumed_job_is_timed_where_its_work_begins(predict):
-    answer = predict("""
+def test_a_resumed_job_is_timed_where_its_work_begins(simulate):
+    answer = simulate("""
         done = set(range(400_000))
         for n in range(410_000):
             if n in done:
                 continue
             time.sleep(0.02)
-    """, budget=6)  # fmt: skip
+    """)
 
-    assert answer.is_about(200)
+    assert answer.is_right()
 
 
 @pytest.mark.parametrize(
@@ -247,8 +250,8 @@ def test_a_resumed_job_is_timed_where_its_work_begins(predict):
         ("n % 3 or print(n, file=file)", "file.close() or open('kept.txt')"),
     ],
 )
-def test_a_loop_over_results_that_were_not_made_gives_a_lower_bound(predict, keep, kept):
-    answer = predict(f"""
+def test_a_loop_over_results_that_were_not_made_gives_a_lower_bound(simulate, keep, kept):
+    answer = simulate(f"""
         queue, text, names, file = __import__("queue").Queue(), "", [], open("kept.txt", "w")
         for n in range(5000):
             time.sleep(0.02)
@@ -261,8 +264,8 @@ def test_a_loop_over_results_that_were_not_made_gives_a_lower_bound(predict, kee
     assert answer.codes & {"short_result", "short_file"}
 
 
-def test_a_checkpoint_that_is_read_back_is_no_shortfall(predict):
-    answer = predict("""
+def test_a_checkpoint_that_is_read_back_is_no_shortfall(simulate):
+    answer = simulate("""
         for n in range(5000):
             time.sleep(0.02)
             with open("last.txt", "w") as file:
@@ -272,9 +275,10 @@ def test_a_checkpoint_that_is_read_back_is_no_shortfall(predict):
             time.sleep(0.02)
     """)
 
-    assert answer.is_about(120)
+    assert answer.is_right()
 
 
+@pytest.mark.timing
 def test_more_cores_than_the_machine_has_are_not_vouched_for(predict):
     answer = predict("pass", cpus=4000)
 
@@ -282,6 +286,7 @@ def test_more_cores_than_the_machine_has_are_not_vouched_for(predict):
     assert "too_few_cores" in answer.codes
 
 
+@pytest.mark.timing
 def test_workers_side_by_side_count_once_wherever_they_start(predict):
     answer = predict("""
         import multiprocessing
@@ -300,6 +305,7 @@ def test_workers_side_by_side_count_once_wherever_they_start(predict):
     assert answer.is_about(100)
 
 
+@pytest.mark.timing
 @pytest.mark.parametrize("refaults", [True, False])
 def test_time_lost_to_refaulting_freed_pages_widens_the_range(predict, refaults):
     answer = predict(f"""

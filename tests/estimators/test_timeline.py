@@ -5,8 +5,9 @@ import pytest
 from forerun.domain.measurement import Sample
 from forerun.estimators.leap.memory import ram_peak
 from forerun.estimators.leap.timeline import tally
-from forerun.estimators.leap.trace import Jump, LoopRun, ProcessRun, SourceLine, Stride, Trace
+from forerun.estimators.leap.trace import Jump, LoopRun, ProcessRun, SourceLine, Trace
 from forerun.guest.costs import Gap
+from forerun.guest.events import Stride
 
 MIB = 2**20
 OUTER, INNER = SourceLine("job.py", 1), SourceLine("job.py", 2)

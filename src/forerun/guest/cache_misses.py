@@ -5,13 +5,9 @@ from __future__ import annotations
 import ast
 import re
 from _thread import get_ident
-from time import monotonic
-from typing import TYPE_CHECKING
 
+from .clock import Clock
 from .syntax import SUSPENDS, called, is_costly, name_of, walk
-
-if TYPE_CHECKING:
-    from .runtime import Runtime
 
 _MEMOISES = re.compile(r"cache|memo")
 
@@ -19,29 +15,29 @@ _MEMOISES = re.compile(r"cache|memo")
 class Misses:
     """A stopwatch on the job's own clock. Rewritten code enters it at each miss."""
 
-    def __init__(self, runtime: Runtime) -> None:
-        self.runtime = runtime
+    def __init__(self, clock: Clock) -> None:
+        self.clock, self.thread = clock, get_ident()
         self.total_s = 0.0
         self._depth = 0
         self._started_s = self._use_s = 0.0
-        started_s = monotonic()
+        started_s = clock.read()
         for _ in range(50):
             with self:
                 pass
-        self._use_s, self.total_s = (monotonic() - started_s) / 50, 0.0
+        self._use_s, self.total_s = (clock.read() - started_s) / 50, 0.0
 
     def __enter__(self) -> None:
-        if get_ident() == self.runtime.thread:
+        if get_ident() == self.thread:
             self._depth += 1
             if self._depth == 1:
-                self._started_s = self.runtime.now_s()
+                self._started_s = self.clock.now_s()
 
     def __exit__(self, *_: object) -> None:
-        if get_ident() == self.runtime.thread and self._depth:
+        if get_ident() == self.thread and self._depth:
             self._depth -= 1
             if not self._depth:
-                self.total_s += self.runtime.now_s() - self._started_s
-            self.runtime.overhead.total_s += self._use_s
+                self.total_s += self.clock.now_s() - self._started_s
+            self.clock.overhead.total_s += self._use_s
 
 
 def time_misses(node: ast.AST) -> None:

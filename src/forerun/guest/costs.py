@@ -64,6 +64,21 @@ class Shape(NamedTuple):
     flips: tuple[int, ...] = ()  # iterations from which a test on the index changes its answer
     ragged_at: int | None = None  # the last iteration, where it may be a partial one
 
+    def sets_apart(self, span: Span) -> bool:
+        return span.start in self.flips or fires(span, self.periodics)
+
+
+class Samples(NamedTuple):
+    """What is known of one run of a loop."""
+
+    real: list[Span]  # in the probe's seconds
+    spans: list[Span]  # in the job's, with what inner loops skipped
+    misses_s: list[float]  # the part of each span spent on cache misses
+    gaps: list[Gap]
+
+    def rate_s(self) -> float:
+        return mean_rate(self.spans[1:] or self.spans)
+
 
 class Projection(NamedTuple):
     """The cost of the gaps, and how far below or above it the samples allow the truth to be."""
@@ -149,8 +164,12 @@ def _split(gaps: Sequence[Gap], flips: list[int]) -> list[Gap]:
     return pieces
 
 
+def fires(span: Span, periodics: Sequence[PeriodicBranch]) -> bool:
+    return any(periodic.fires(span.start, span.size) for periodic in periodics)
+
+
 def _plain(spans: Sequence[Span], periodics: Sequence[PeriodicBranch]) -> list[Span]:
-    return [s for s in spans if not any(periodic.fires(s.start, s.size) for periodic in periodics)]
+    return [span for span in spans if not fires(span, periodics)]
 
 
 def _extras(
@@ -182,10 +201,10 @@ def _extras(
 
 def _curve(spans: list[Span]) -> _Curve:
     steady = _without_pause(spans)
-    mean = _rate(steady)
+    mean = mean_rate(steady)
     if mean <= 0:
-        return _Curve([_Station(0, max(_rate(spans), 0.0))], 0.0, 0.0)
-    pause = max(_rate(spans) / mean - 1, 0.0)  # It may come back, so it widens the range.
+        return _Curve([_Station(0, max(mean_rate(spans), 0.0))], 0.0, 0.0)
+    pause = max(mean_rate(spans) / mean - 1, 0.0)  # It may come back, so it widens the range.
     stations = _stations(steady)
     rates = [station.rate for station in stations]
     if max(rates) > TREND_RATIO * min(rates):
@@ -200,7 +219,7 @@ def _curve(spans: list[Span]) -> _Curve:
     return _Curve([_Station(0, mean)], error / mean, error / mean + pause)
 
 
-def _rate(spans: Sequence[Span]) -> float:
+def mean_rate(spans: Sequence[Span]) -> float:
     return sum(s.cost for s in spans) / sum(s.size for s in spans)
 
 
@@ -223,7 +242,7 @@ def _stations(spans: list[Span]) -> list[_Station]:
     return [
         _Station(
             sum((s.start + s.size / 2) * s.size for s in group) / sum(s.size for s in group),
-            _rate(group),
+            mean_rate(group),
         )
         for group in groups
     ]

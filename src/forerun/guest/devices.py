@@ -5,6 +5,8 @@ from __future__ import annotations
 import sys
 from typing import Any
 
+from .events import Peaks, TraceWriter
+
 
 def _cuda() -> Any:
     cuda = sys.modules.get("torch.cuda")
@@ -27,20 +29,21 @@ def synchronize() -> None:
         return
 
 
-def memory() -> dict[str, int]:
-    cuda = _cuda()
-    if not cuda:
-        return {}
+def report(trace: TraceWriter) -> int:
+    """Tell the host the peaks of GPU memory. Returns the bytes in live tensors now."""
+    if not (cuda := _cuda()):
+        return 0
     stats = [cuda.memory_stats(device) for device in _used(cuda)]
-    return {
-        name: sum(int(s.get(key, 0)) for s in stats)
-        for name, key in [
-            ("tensor_bytes", "allocated_bytes.all.current"),
-            ("peak_tensor_bytes", "allocated_bytes.all.peak"),
-            ("reserved_bytes", "reserved_bytes.all.current"),
-            ("peak_reserved_bytes", "reserved_bytes.all.peak"),
-        ]
-    }
+    live_bytes, *peaks = (
+        sum(int(each.get(key, 0)) for each in stats)
+        for key in (
+            "allocated_bytes.all.current",
+            "allocated_bytes.all.peak",
+            "reserved_bytes.all.peak",
+        )
+    )
+    trace.emit(Peaks(*peaks))
+    return live_bytes
 
 
 def _used(cuda: Any) -> list[int]:

@@ -3,39 +3,48 @@
 from __future__ import annotations
 
 import atexit
+import json
 import os
 import sys
 from importlib.machinery import SourceFileLoader
+from time import monotonic
 from types import CodeType, FrameType, TracebackType
 from typing import Any
 
-from . import devices, files, opened, padding, stacks
+from . import devices, opened, stacks, stopwatch
+from .events import CHANNEL_VARIABLE, SETTINGS_FILE, GuestLoaded, Peaks, Settings
 from .hooks import Hooks
 from .libraries import LOOP_ADAPTERS, MODULE_ADAPTERS
 from .rewrite import compile_source
-from .runtime import CHANNEL_VARIABLE, Runtime, private_ram_bytes
+from .runtime import Runtime
+from .usage import private_ram_bytes
 
 _HOME = os.path.dirname(__file__)
 
 
 def start(began_s: float, ram_before_bytes: int) -> None:
     """Called by sitecustomize, with the time and memory from before we were imported."""
-    runtime = Runtime(os.environ[CHANNEL_VARIABLE])
+    channel = os.environ[CHANNEL_VARIABLE]
+    with open(os.path.join(channel, SETTINGS_FILE), encoding="utf-8") as file:
+        runtime = Runtime(channel, Settings(*json.load(file)), monotonic)
+    if runtime.settings.timed is not None:
+        stopwatch.watch_sleep()
     Hooks(runtime).install()
     _rewrite_imports(runtime)
     _watch_files(runtime)
     stacks.answer_questions(runtime)
-    os.register_at_fork(after_in_child=runtime.begin_process)
+    os.register_at_fork(after_in_child=runtime.forked)
     atexit.register(_finish, runtime)
-    runtime.overhead.total_s += runtime.started_s - began_s
-    runtime.emit("start", own_bytes=private_ram_bytes() - ram_before_bytes, began_s=began_s)
+    runtime.clock.overhead.total_s += runtime.clock.started_s - began_s
+    runtime.trace.emit(GuestLoaded(began_s, private_ram_bytes() - ram_before_bytes))
     if sys.argv[0] != "-m":  # That way the main module comes through the import system.
         sys.setprofile(lambda frame, event, _: _catch_main(frame, event, runtime))
 
 
 def _finish(runtime: Runtime) -> None:
-    padding.review(runtime)
-    runtime.emit("exit", **devices.memory())
+    runtime.paddings.review()
+    devices.report(runtime.trace)
+    runtime.trace.emit(Peaks(0, 0))
 
 
 def _catch_main(frame: FrameType, event: str, runtime: Runtime) -> None:
@@ -46,7 +55,7 @@ def _catch_main(frame: FrameType, event: str, runtime: Runtime) -> None:
     sys.setprofile(None)
     file = frame.f_code.co_filename
     source = _main_source(file)
-    runtime.files.add(file)
+    runtime.code.files.add(file)
     code = compile_source(source, file, runtime) if source else None
     if code is None:
         return
@@ -90,9 +99,9 @@ def _rewrite_imports(runtime: Runtime) -> None:
 
     def get_code(loader: SourceFileLoader, name: str) -> CodeType | None:
         file = str(loader.path)
-        installed = stacks.is_installed(file) and not file.endswith(runtime.opened)
-        if (name in MODULE_ADAPTERS or name in LOOP_ADAPTERS) and not file.endswith(runtime.opened):
-            with runtime.overhead:
+        installed = stacks.is_installed(file) and not runtime.settings.opens(file)
+        if (name in MODULE_ADAPTERS or name in LOOP_ADAPTERS) and not runtime.settings.opens(file):
+            with runtime.clock.overhead:
                 from .libraries.rewrite import compile_library
 
                 return compile_library(name, loader.get_data(file), file, runtime)
@@ -100,21 +109,21 @@ def _rewrite_imports(runtime: Runtime) -> None:
         standard = file.startswith(libraries) and not stacks.is_installed(file)
         if (installed and not is_main) or standard:
             return plain(loader, name)
-        runtime.files.add(file)
+        runtime.code.files.add(file)
         return compile_source(loader.get_data(file), file, runtime) or plain(loader, name)
 
     SourceFileLoader.get_code = get_code  # type: ignore[method-assign,assignment]
 
 
 def _watch_files(runtime: Runtime) -> None:
-    reader, used = files.Reader(runtime), opened.Opened(runtime.channel)
+    used = opened.Opened(runtime.trace.channel)
 
     def audit(event: str, arguments: tuple[Any, ...]) -> None:
         if event in opened.EVENTS:
             try:
                 used.audit(event, arguments)
                 if event == "open":
-                    reader.opened(arguments[0], arguments[2])
+                    runtime.short_files.opened(arguments[0], arguments[2], runtime.stack)
             except (OSError, TypeError, ValueError):
                 return
 

@@ -11,7 +11,8 @@ import os
 import stat
 from typing import Any
 
-from .runtime import Runtime, append_line
+from .events import TraceWriter, append_line
+from .running import RunningLoop
 from .sites import LoopSite
 
 SHORT_FILES = "short-files"
@@ -41,8 +42,8 @@ def add_written(paths: tuple[str, ...]) -> None:
 class Output:
     """The files that one run of a loop writes."""
 
-    def __init__(self) -> None:
-        self.known = len(_written)
+    def __init__(self, known: int) -> None:
+        self.known = known  # files written before it
         self.first: dict[str, tuple[int, int]] = {}
         self.rates: dict[str, float] = {}  # bytes an iteration
 
@@ -62,7 +63,7 @@ class Output:
             elif not size_bytes:  # It may be a checkpoint that is about to be written whole.
                 del self.first[path]
 
-    def fall_short(self, bound: int, site: LoopSite, runtime: Runtime) -> None:
+    def fall_short(self, bound: int, site: LoopSite, channel: str) -> None:
         growing = [path for path, rate in self.rates.items() if rate * bound > SMALL_BYTES]
         made = list(_written)[self.known :]
         small = [path for path, rate in self.rates.items() if rate >= 1 and _written[path]]
@@ -70,23 +71,24 @@ class Output:
         if growing or made or small:
             paths = {"growing": growing, "small": small, "made": made}
             record = {"file": site.file, "line": site.line, **paths}
-            append_line(os.path.join(runtime.channel, SHORT_FILES), json.dumps(record))
+            append_line(os.path.join(channel, SHORT_FILES), json.dumps(record))
 
 
-class Reader:
+class ShortFiles:
     """An audit hook that sees each file opened."""
 
-    def __init__(self, runtime: Runtime) -> None:
-        self.runtime = runtime
-        self.list = os.path.join(runtime.channel, SHORT_FILES)
+    def __init__(self, trace: TraceWriter) -> None:
+        self.trace = trace
+        self.reread: tuple[str, int] | None = None  # the loop behind a small file that was read
+        self.list = os.path.join(trace.channel, SHORT_FILES)
         self.list_bytes = 0
         self.short: dict[str, tuple[tuple[str, int], str]] = {}
         self.read: dict[tuple[str, int], set[str]] = {}
 
-    def opened(self, path: Any, flags: int) -> None:
+    def opened(self, path: Any, flags: int, loops: list[RunningLoop]) -> None:
         if isinstance(path, int) or (path := os.fsdecode(path)).endswith((".py", ".pyc")):
             return
-        if path.startswith((self.runtime.channel, "/proc/", "/dev/", "/sys/")) or ".pyc." in path:
+        if path.startswith((self.trace.channel, "/proc/", "/dev/", "/sys/")) or ".pyc." in path:
             return
         path = os.path.abspath(path)
         if flags & (os.O_WRONLY | os.O_RDWR):
@@ -96,13 +98,13 @@ class Reader:
         self._refresh()
         if path in self.short:
             place, kind = self.short[path]
-            if any((loop.site.file, loop.site.line) == place for loop in self.runtime.stack):
+            if any((loop.site.file, loop.site.line) == place for loop in loops):
                 return
             self.read.setdefault(place, set()).add(path)
             if kind == "growing" or len(self.read[place]) > FEW_FILES:
-                self.runtime.note("short_file", *place)
+                self.trace.note("short_file", *place)
             elif kind == "small":
-                self.runtime.reread = place
+                self.reread = place
 
     def _refresh(self) -> None:
         size_bytes = os.stat(self.list).st_size

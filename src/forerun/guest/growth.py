@@ -120,7 +120,7 @@ class Padding:
         self.asked_bytes = int(each_bytes * asked)
         self.held_bytes = int(each_bytes * (self.size - before))  # less where it has a `maxlen`
         self.item = weakly(real_item)
-        self.name = ""  # in the trace
+        self.name = self.loop = 0  # in the trace
         self.freed_at_s: float | None = None
 
     def let_go(self) -> None:

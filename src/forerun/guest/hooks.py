@@ -13,7 +13,7 @@ from operator import length_hint
 from time import monotonic
 from typing import Any
 
-from . import growth, padding
+from . import growth
 from .iterator_kinds import find_source, in_pieces, length_of
 from .loop import HandoutCosts, Loop
 from .native import read_locals
@@ -25,16 +25,16 @@ _MANY = sys.maxsize
 
 
 class Hooks:
-    def __init__(self, runtime: Runtime) -> None:
+    def __init__(self, runtime: Runtime, costs: HandoutCosts | None = None) -> None:
         self.runtime = runtime
-        self.costs = HandoutCosts(_item_overhead_s(), _piece_overhead_s())
+        self.costs = costs or HandoutCosts(_item_overhead_s(), _piece_overhead_s())
 
     def install(self) -> None:
         runtime = self.runtime
         for name, hook in {
-            "quiet": runtime.quiet,
-            "seen": runtime.seen,
-            "fired": runtime.fired,
+            "quiet": runtime.code.quiet,
+            "seen": runtime.code.seen,
+            "fired": runtime.code.fired,
             "thresholds": _Thresholds(runtime),
             "runtime": runtime,
             "adapted": self.adapted,
@@ -51,14 +51,14 @@ class Hooks:
 
     def loop(self, key: str, items: Any) -> Any:
         runtime = self.runtime
-        if get_ident() != runtime.thread or not (key in runtime.sites or _learn(runtime, key)):
+        if get_ident() != runtime.thread or not (key in runtime.code.sites or _learn(runtime, key)):
             return items
         iterator = iter(items)
-        started_s = monotonic()
-        if runtime.padded:
-            padding.review(runtime)
+        started_s = runtime.clock.read()
+        if runtime.paddings.kept:
+            runtime.paddings.review()
         length = None if iterator is items else length_of(items)
-        frame, reads = sys._getframe(1), runtime.sites[key].reads
+        frame, reads = sys._getframe(1), runtime.code.sites[key].reads
 
         def find() -> Source:
             scope = read_locals(frame) if reads and frame.f_code.co_flags & 1 else {}
@@ -67,7 +67,7 @@ class Hooks:
 
         loop = Loop(runtime, key, frame, find)
         # The rest of our work for a short run takes about twice what this much did.
-        runtime.overhead.total_s += 3 * min(monotonic() - started_s, 1e-5)
+        runtime.clock.overhead.total_s += 3 * min(runtime.clock.read() - started_s, 1e-5)
         return chain.from_iterable(_chunks(loop, iterator, self.costs))
 
     def adapted(self, adapter: str, items: Any) -> Any:
@@ -85,35 +85,35 @@ class Hooks:
 
     def fill(self, key: str, gathered: Any) -> Any:
         """Give a comprehension's result the items that its loop skipped."""
-        site = self.runtime.sites.get(key)
+        site = self.runtime.code.sites.get(key)
         if site and site.last_leap[1] and get_ident() == self.runtime.thread:
             (loop, skipped, ran), site.last_leap = site.last_leap, (0, 0, 0)
-            with self.runtime.overhead:
+            with self.runtime.clock.overhead:
                 count = round(len(gathered) * skipped / ran)
                 if count and (filling := growth.pad(gathered, count, len(gathered), [])):
-                    padding.keep(self.runtime, loop, [filling])
+                    self.runtime.paddings.keep(loop, [filling])
                     filling.let_go()
                 elif count:
-                    self.runtime.note("short_container", site.file, site.line)
+                    self.runtime.trace.note("short_container", site.file, site.line)
         return gathered
 
     def shift(self, reading: Any) -> Any:
         if type(reading) is float:
-            return reading + self.runtime.skipped_s
-        if isinstance(reading, datetime) and self.runtime.skipped_s:
-            return reading + timedelta(seconds=min(self.runtime.skipped_s, 1e11))
+            return reading + self.runtime.clock.skipped_s
+        if isinstance(reading, datetime) and self.runtime.clock.skipped_s:
+            return reading + timedelta(seconds=min(self.runtime.clock.skipped_s, 1e11))
         return reading
 
     def waive(self, file: str, line: int) -> bool:
         """After a leap the results are wrong, so an assertion on them says nothing."""
-        if self.runtime.leaps:
-            self.runtime.note("assertion_waived", file, line)
-        return bool(self.runtime.leaps)
+        if self.runtime.clock.leaps:
+            self.runtime.trace.note("assertion_waived", file, line)
+        return bool(self.runtime.clock.leaps)
 
     def gpu(self, answer: Any) -> Any:
         if not answer:
             frame = sys._getframe(1)
-            self.runtime.note("cuda_missing", frame.f_code.co_filename, frame.f_lineno)
+            self.runtime.trace.note("cuda_missing", frame.f_code.co_filename, frame.f_lineno)
         return answer
 
 
@@ -130,11 +130,11 @@ class _Thresholds(dict[str, Any]):
 def _learn(runtime: Runtime, key: str) -> bool:
     """A function that was pickled whole comes rewritten, from a file that we have not read."""
     file = key.rsplit(":", 2)[0]
-    if file not in runtime.files:
-        runtime.files.add(file)
+    if file not in runtime.code.files:
+        runtime.code.files.add(file)
         with suppress(OSError), open(file, "rb") as source:
             compile_source(source.read(), file, runtime)
-    return key in runtime.sites
+    return key in runtime.code.sites
 
 
 def _chunks(loop: Loop, iterator: Any, costs: HandoutCosts) -> Iterator[Iterator[Any]]:

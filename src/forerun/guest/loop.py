@@ -1,16 +1,17 @@
-"""One run of one loop: hand out its iterations in strides, and time them."""
+"""One run of one loop: hand out its iterations in strides, and have a long one steered."""
 
 from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Iterator
-from time import monotonic
 from types import FrameType
 from typing import NamedTuple
 
-from .leaper import Leaper
+from . import devices, files, stopwatch
+from .leaper import Before, Leaper
+from .running import RunningLoop
 from .runtime import Runtime
-from .sites import LoopSite
+from .sites import SHORT_RUNS
 from .sources import Source
 
 ENGAGE_S = 0.05  # a shorter loop is part of whatever runs it
@@ -19,7 +20,6 @@ PIECE = 512
 PIECE_IF_PASSING = 16  # for a loop with `continue`
 LATE_S = 0.75
 SHORT_S = 0.005
-SHORT_RUNS = 20  # after this many a site runs as written, until the loop around it moves on
 
 
 class HandoutCosts(NamedTuple):
@@ -29,42 +29,21 @@ class HandoutCosts(NamedTuple):
     piece_s: float
 
 
-class Loop:
+class Loop(RunningLoop):
     def __init__(
         self, runtime: Runtime, key: str, frame: FrameType, find: Callable[[], Source]
     ) -> None:
-        self.runtime, self.key, self.frame, self._find = runtime, key, frame, find
-        self.site: LoopSite = runtime.sites[key]
-        self.site.entries += 1
-        self.pid, self.entry = runtime.pid, self.site.entries
-        self.parent, self.in_task = runtime.innermost(), runtime.task is not None
-        self.nested = self.in_task or self.parent is not None
-        self.started_s = self.stride_started_s = monotonic()
-        self.own_s = runtime.overhead.total_s
-        self.skipped_s = runtime.skipped_s
-        self.miss_s = runtime.misses.total_s
-        self.leaps = runtime.leaps
-        self.fired = {threshold: threshold.fired for threshold in runtime.thresholds.values()}
-        self.reread = runtime.reread
-        self.quieted: list[str] = []
-        self.leaper: Leaper | None = None
-        self._source: Source | None = None
-
-    @property
-    def source(self) -> Source:
-        """Found late, since a generator shows what it walks only once it has started."""
-        if self._source is None:
-            try:
-                self._source = self._find()
-            except Exception:  # An iterator that isn't built as we expect is one we can't move.
-                self._source = Source()
-        return self._source
+        super().__init__(key, runtime.code.sites[key], frame, find, runtime.clock)
+        self.runtime, self.pid, self.parent = runtime, runtime.pid, runtime.innermost()
+        totals = runtime.misses.total_s, runtime.thresholds.counts(), files.count_written()
+        self._before = Before(*totals, runtime.short_files.reread)
+        self._leaper: Leaper | None = None
 
     def strides(self, taken: Callable[[], int], costs: HandoutCosts) -> Iterator[int]:
         """How many items to take next. `taken` counts them."""
-        runtime = self.runtime
-        if runtime.stopwatch:
-            yield from runtime.stopwatch.strides(self, taken)
+        runtime, clock = self.runtime, self.runtime.clock
+        if runtime.settings.timed is not None:
+            yield from stopwatch.strides(runtime, self, taken)
             return
         runtime.stack.append(self)
         size, asked, exhausted = 1, 0, False
@@ -72,60 +51,50 @@ class Loop:
         try:
             while size:
                 before = asked = taken()
-                stop, late_s = before + size, monotonic() + LATE_S
-                while asked < stop and taken() == asked and monotonic() < late_s:
+                stop, late_s = before + size, clock.read() + LATE_S
+                while asked < stop and taken() == asked and clock.read() < late_s:
                     piece = min(most, stop - asked)
                     asked += piece
                     yield piece
                 count = taken() - before
-                runtime.overhead.total_s += count * costs.item_s + count // most * costs.piece_s
+                clock.overhead.total_s += count * costs.item_s + count // most * costs.piece_s
                 if taken() < asked:
                     break
                 size = self._next_stride(size, taken())
+                self.stride_started_s = clock.read()
             exhausted = True
         finally:
             if self.pid == runtime.pid and not sys.is_finalizing():
                 self._close(taken(), exhausted)
 
     def _next_stride(self, size: int, taken: int) -> int:
-        now_s = monotonic()
+        took_s = self.runtime.clock.read() - self.started_s
         if self.pid != self.runtime.pid:  # A fork goes on with its parent's loop, unwatched.
             return sys.maxsize // 2
-        if self.leaper is None:
-            if now_s - self.started_s < ENGAGE_S:
-                self.stride_started_s = now_s
-                return size * 4 if taken > 1 and now_s - self.started_s < ENGAGE_S / 8 else size
-            self.engage()
-        assert self.leaper
-        size = self.leaper.boundary(taken)
-        self.stride_started_s = monotonic()
-        return size
+        if not self.id and took_s < ENGAGE_S:
+            return size * 4 if taken > 1 and took_s < ENGAGE_S / 8 else size
+        devices.synchronize()
+        with self.runtime.clock.overhead:
+            return self._engaged().boundary(taken)
 
-    def engage(self) -> Leaper:
-        if self.leaper is None:
-            if self.parent:
-                self.parent.engage()
-            self.leaper = Leaper(self)
-        return self.leaper
-
-    def rewatch_inner_loops(self) -> None:
-        """Inner loops that were short so far may not be from here on."""
-        for key in self.quieted:
-            self.runtime.quiet.discard(key)
-            self.runtime.sites[key].short_runs = SHORT_RUNS - 2
-        self.quieted.clear()
+    def _engaged(self) -> Leaper:
+        self.runtime.engage(self)
+        self._leaper = self._leaper or Leaper(self.runtime, self, self._before)
+        return self._leaper
 
     def _close(self, taken: int, exhausted: bool) -> None:
         runtime, site = self.runtime, self.site
         if self in runtime.stack:
             runtime.stack.remove(self)
-        self.rewatch_inner_loops()
-        took_s = monotonic() - self.started_s
-        if self.leaper or took_s >= ENGAGE_S:
-            self.engage().close(taken, exhausted)
-            self.leaper = None  # It refers to us, and we to the job's frame.
+        runtime.code.rewatch(self.quieted)
+        took_s = runtime.clock.read() - self.started_s
+        if self.id or took_s >= ENGAGE_S:
+            devices.synchronize()
+            with runtime.clock.overhead:
+                self._engaged().close(taken, exhausted)
+            self._leaper = None  # It refers to us, and we to the job's frame.
         site.short_runs = site.short_runs + 1 if took_s < SHORT_S else 0
         if site.short_runs >= SHORT_RUNS * (1 if self.parent else 50):
-            runtime.quiet.add(self.key)
+            runtime.code.quiet.add(self.key)
             if self.parent:
                 self.parent.quieted.append(self.key)

@@ -7,7 +7,7 @@ import os
 import sys
 from typing import Any
 
-from .runtime import append_line
+from .events import append_line
 
 OPENED_FILE = "opened"
 # Each costs the job some microseconds, so a data set is known by a few of its files.

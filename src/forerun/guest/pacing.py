@@ -10,7 +10,7 @@ import math
 from bisect import bisect_right
 from typing import NamedTuple
 
-from .costs import PeriodicBranch, Shape, Span
+from .costs import PeriodicBranch, Shape, Span, fires, mean_rate
 
 PREFIX_SHARE = 0.35  # of the allowance; twice that while successive windows disagree
 WINDOWS_AGREE = 0.2
@@ -31,8 +31,8 @@ class PacerInput(NamedTuple):
 
 
 class Pacer:
-    def __init__(self) -> None:
-        self.spans: list[Span] = []  # real seconds, with nothing added for inner leaps
+    def __init__(self, spans: list[Span]) -> None:
+        self.spans = spans  # real seconds, with nothing added for inner leaps
         self.replay: list[tuple[int, int]] = []
         self.stations: list[int] | None = None
         self.station_s = 0.0
@@ -47,14 +47,14 @@ class Pacer:
     def rate_s(self) -> float:
         """Real seconds an iteration, of late."""
         recent = self.spans[max(len(self.spans) // 2, min(1, len(self.spans) - 1)) :]
-        return max(sum(s.cost for s in recent) / sum(s.size for s in recent), 1e-9)
+        return max(mean_rate(recent), 1e-9)
 
     def stride(self, position: int, shape: Shape, stride_s: float) -> int:
         """How many iterations to run before looking again. A rare one runs alone."""
         last = self.spans[-1]
         if position > last.stop:  # Nothing is known of the cost here.
             return 1
-        plain = next((s for s in reversed(self.spans) if not _fires(s, shape.periodics)), last)
+        plain = next((s for s in reversed(self.spans) if not fires(s, shape.periodics)), last)
         size = min(
             int(stride_s * plain.size / max(plain.cost, 1e-9)), 4 * max(plain.size, last.size)
         )
@@ -100,11 +100,11 @@ class Pacer:
         return stint_s + rate_s / 2 < share * view.allowance_s
 
     def _windows_agree(self, periodics: tuple[PeriodicBranch, ...]) -> bool:
-        spans = [s for s in self.spans[1:] if not _fires(s, periodics)]
+        spans = [s for s in self.spans[1:] if not fires(s, periodics)]
         third = len(spans) // 3
         if third < 2:
             return True
-        early, late = (_rate(w) for w in (spans[-2 * third : -third], spans[-third:]))
+        early, late = (mean_rate(w) for w in (spans[-2 * third : -third], spans[-third:]))
         return math.isclose(early, late, rel_tol=WINDOWS_AGREE)
 
     def _lay_stations(self, view: PacerInput) -> None:
@@ -126,12 +126,12 @@ class Pacer:
         regime = bisect_right(flips, view.position)
         spans = [s for s in self.spans[1:] if bisect_right(flips, s.start) == regime]
         wanted = []
-        if all(_fires(span, periodics) for span in spans):
+        if all(fires(span, periodics) for span in spans):
             near = range(view.position, view.position + 8)
-            wanted += [p for p in near if not _fires(Span(p, 1, 0), periodics)][:1]
+            wanted += [p for p in near if not fires(Span(p, 1, 0), periodics)][:1]
         for rank, periodic in enumerate(periodics):
             rarer = periodics[rank + 1 :]
-            fired = [s for s in spans if _fires(s, [periodic]) and not _fires(s, rarer)]
+            fired = [s for s in spans if fires(s, [periodic]) and not fires(s, rarer)]
             spent_s = sum(span.cost for span in fired)
             if fired and (
                 len(fired) >= MOST_FIRINGS
@@ -140,7 +140,7 @@ class Pacer:
                 continue
             fire = periodic.next_fire(view.position)
             for _ in range(8):
-                if not _fires(Span(fire, 1, 0), rarer):
+                if not fires(Span(fire, 1, 0), rarer):
                     wanted.append(fire)
                     break
                 fire = periodic.next_fire(fire + 1)
@@ -151,8 +151,8 @@ class Pacer:
 
         A wait for a queue, or a flush of a buffer, costs less after half a period.
         """
-        plain = [s for s in self.spans[1:] if not _fires(s, view.shape.periodics)]
-        most = 0.1 * view.allowance_s / max(_rate(plain), 1e-9) if plain else 0
+        plain = [s for s in self.spans[1:] if not fires(s, view.shape.periodics)]
+        most = 0.1 * view.allowance_s / max(mean_rate(plain), 1e-9) if plain else 0
         periods = [b.modulus for b in view.shape.periodics if b.step == 1 and b.modulus <= most]
         return max(periods, default=1)
 
@@ -162,11 +162,3 @@ class Pacer:
             start = runs.pop()[0] if runs and runs[-1][1] == span.start else span.start
             runs.append((start, span.stop))
         return runs
-
-
-def _fires(span: Span, periodics: tuple[PeriodicBranch, ...] | list[PeriodicBranch]) -> bool:
-    return any(periodic.fires(span.start, span.size) for periodic in periodics)
-
-
-def _rate(spans: list[Span]) -> float:
-    return sum(s.cost for s in spans) / sum(s.size for s in spans)

@@ -10,13 +10,10 @@ import os
 import sys
 from contextlib import suppress
 from time import monotonic, sleep
-from typing import TYPE_CHECKING
 from zlib import crc32
 
-from .runtime import append_line
-
-if TYPE_CHECKING:
-    from .loop import Loop
+from .events import TraceWriter, append_line
+from .running import RunningLoop
 
 MOST_WAIT_S = 20.0
 ALERT_S = 1.0  # a follower that has heard nothing goes step by step for this long
@@ -36,15 +33,20 @@ def own_rank() -> int | None:
     return None
 
 
-def _path(loop: Loop, pid: int) -> str:
-    name = f"ranks-{pid}-{crc32(loop.key.encode())}-{loop.entry}"
-    return os.path.join(loop.runtime.channel, name)
+def roles(trace: TraceWriter, loop: RunningLoop) -> tuple[Leader | None, Follower | None]:
+    if (rank := own_rank()) is None:
+        return None, None
+    name = os.path.join(trace.channel, f"ranks-{crc32(loop.key.encode())}-{loop.entry}")
+    if rank:
+        trace.note("follows_rank")
+        return None, Follower(f"{name}-{os.getppid()}")
+    # The others are its siblings, or its children.
+    return Leader([f"{name}-{pid}" for pid in (os.getppid(), os.getpid())]), None
 
 
 class Leader:
-    def __init__(self, loop: Loop) -> None:
-        # The others are its siblings, or its children.
-        self.paths = [_path(loop, pid) for pid in (os.getppid(), os.getpid())]
+    def __init__(self, paths: list[str]) -> None:
+        self.paths = paths
         self.stop = -1
 
     def tell(self, position: int, jumped: int, stride: int) -> None:
@@ -57,8 +59,8 @@ class Leader:
 
 
 class Follower:
-    def __init__(self, loop: Loop) -> None:
-        self.path = _path(loop, os.getppid())
+    def __init__(self, path: str) -> None:
+        self.path = path
         self.began_s = monotonic()
         self.words: list[tuple[int, ...]] = []
         self.stop = self.offset = 0

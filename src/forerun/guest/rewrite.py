@@ -39,7 +39,7 @@ _REDUCES = {"sum", "fsum", "max", "min", "mean"}
 
 def compile_source(source: bytes, file: str, runtime: Runtime) -> CodeType | None:
     """None where the source is better left to Python, which also reports its errors."""
-    with runtime.overhead:
+    with runtime.clock.overhead:
         try:
             tree = _Rewriter(file, runtime).visit(ast.parse(source, file))
             return compile(ast.fix_missing_locations(tree), file, "exec", dont_inherit=True)
@@ -70,12 +70,12 @@ class _Rewriter(ast.NodeTransformer):
         self.thresholds: dict[ast.expr, str] = {}
 
     def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
-        self.runtime.program.read(node)
+        self.runtime.code.program.read(node)
         lines = range(node.lineno, (node.end_lineno or node.lineno) + 1)
         if (
             node.name in _MODEL_NAMES
             or any(_COMPILED.search(ast.unparse(d)) for d in node.decorator_list)
-            or self.runtime.is_untouched(self.file, lines)
+            or self.runtime.settings.leaves(self.file, lines)
         ):
             return node
         if node.name == "__getitem__":
@@ -134,7 +134,8 @@ class _Rewriter(ast.NodeTransformer):
         notes = []
         parts = list(simple_tests(node.test))
         keys = {
-            test: threshold_branches.find(self.runtime, self.file, node, test) for test in parts
+            test: threshold_branches.find(self.runtime.thresholds, self.file, node, test)
+            for test in parts
         }
         if self.in_function and not self.in_loop:
             notes = [
@@ -143,6 +144,7 @@ class _Rewriter(ast.NodeTransformer):
                 if not keys[test] and matters(test, _work(node)) and (note := self._note(test))
             ]
         self.thresholds.update({test: key for test, key in keys.items() if key})
+        self.runtime.code.thresholds.update(self.thresholds.values())
         self.generic_visit(node)
         time_misses(node)
         return [*(ast.copy_location(note, node) for note in notes), node]
@@ -164,7 +166,7 @@ class _Rewriter(ast.NodeTransformer):
         parity = isinstance(limit, ast.Constant) and limit.value in (2, 3)
         if not counts and (test.kind != "%" or parity):
             return None
-        self.runtime.tests[test.key] = test._replace(costly=True)
+        self.runtime.code.tests[test.key] = test._replace(costly=True)
         slot = ast.Subscript(hook("seen"), ast.Constant(test.key), ast.Store())
         note = ast.Assign([slot], ast.Tuple([value, limit], ast.Load()))
         ignore = ast.ExceptHandler(ast.Name("Exception", ast.Load()), None, [ast.Pass()])
@@ -195,8 +197,8 @@ class _Rewriter(ast.NodeTransformer):
 
     def _register(self, node: ast.expr | ast.stmt, site: LoopSite) -> ast.expr:
         key = f"{self.file}:{node.lineno}:{node.col_offset}"
-        site.held = self.runtime.is_held(self.file, node.lineno)
-        self.runtime.sites[key] = site
+        site.held = self.runtime.settings.holds(self.file, node.lineno)
+        self.runtime.code.sites[key] = site
         return ast.Constant(key)
 
 

@@ -12,8 +12,7 @@ from typing import Any, NamedTuple
 
 from .branches import ENOUGH_FIRINGS
 from .costs import PeriodicBranch
-from .runtime import Runtime
-from .sites import Exit, LoopSite, Test
+from .sites import Exit, LoopSite, Test, UserCode
 from .syntax import CLOCK
 from .trends import Trend
 
@@ -149,10 +148,10 @@ class _TestTracker:
 class Schedule:
     """The trackers of one run of a loop."""
 
-    def __init__(self, site: LoopSite, runtime: Runtime) -> None:
-        self.site, self.runtime = site, runtime
+    def __init__(self, site: LoopSite, code: UserCode) -> None:
+        self.site, self.code = site, code
         self.trackers = {
-            key: _TestTracker(test, "wild" if key in runtime.thresholds else self._nature(test))
+            key: _TestTracker(test, "wild" if key in code.thresholds else self._nature(test))
             for key, test in site.tests.items()
             if test.code
         }
@@ -161,11 +160,11 @@ class Schedule:
         self.expected: dict[_TestTracker, tuple[float, float]] = {}
 
     def read(self, position: int, scope: dict[str, Any], module: dict[str, Any]) -> None:
-        for key, sides in list(self.runtime.seen.items()):
+        for key, sides in list(self.code.seen.items()):
             if key not in self.site.tests:
                 if key not in self.trackers:  # The callee has run by now, so it can't be late.
                     self.trackers[key] = _TestTracker(
-                        self.runtime.tests[key]._replace(late=False), "index"
+                        self.code.tests[key]._replace(late=False), "index"
                     )
                 with suppress(Exception):
                     self.trackers[key].read(position, sides)
@@ -186,8 +185,8 @@ class Schedule:
             tracker.astray = (tracker.trend.readings[-1][1] - before) / change < 0.5
         if tracker.test.costly and all(isinstance(side, Real) for side in sides):
             # The loops around this one may be in other frames, and can't read it themselves.
-            self.runtime.tests[tracker.test.key] = tracker.test._replace(nested=True)
-            self.runtime.seen[tracker.test.key] = sides
+            self.code.tests[tracker.test.key] = tracker.test._replace(nested=True)
+            self.code.seen[tracker.test.key] = sides
 
     def expect(self, size: int) -> None:
         """Note where a jump of `size` iterations should take the tests that end the loop."""
@@ -201,7 +200,7 @@ class Schedule:
     def astray(self) -> bool:
         return any(tracker.astray for tracker in self.trackers.values())
 
-    def flips(self) -> list[int]:
+    def flips(self) -> tuple[int, ...]:
         """The iterations from which a costly branch is taken, or no longer is."""
         found = set()
         for tracker in self.trackers.values():
@@ -212,7 +211,7 @@ class Schedule:
                     found.add(flip + 1)
             if test.costly:
                 found.update(at + n for at in tracker.milestone_iterations() or () for n in (0, 1))
-        return sorted(flip for flip in found if flip > 0)
+        return tuple(sorted(flip for flip in found if flip > 0))
 
     def clock_pace_s(self) -> float | None:
         paces = [g.pace(self.periodics) for g in self.trackers.values() if g.nature == "clock"]
@@ -235,7 +234,7 @@ class Schedule:
         return [
             branch.line
             for branch in self.site.branches.values()
-            if self.runtime.fired[branch.key] < ENOUGH_FIRINGS
+            if self.code.fired[branch.key] < ENOUGH_FIRINGS
             and not any(self._is_switched_off(key) for key in branch.tests)
             and any(
                 names & numbers and self._is_obscure(key) for key, names in branch.tests.items()
@@ -314,7 +313,7 @@ class Schedule:
 
     def _nature(self, test: Test) -> str:
         """The least foreseeable of the things that a test reads."""
-        writes, program = self.site.writes, self.runtime.program
+        writes, program = self.site.writes, self.code.program
         natures = {"fixed"}
         for name in test.names:
             if name == CLOCK:

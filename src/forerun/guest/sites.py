@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import ast
 import copy
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from types import CodeType
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .branches import Branch
 from .readers import read_in
@@ -23,13 +24,14 @@ from .syntax import (
     stored,
     walk,
 )
-from .writes import Writes
+from .writes import Program, Writes
 
 if TYPE_CHECKING:
     from typing import TypeGuard
 
 SHIFT = "__forerun_shift__"
 MOST_ALTERNATIVES = 32
+SHORT_RUNS = 20  # after this many a site runs as written, until the loop around it moves on
 
 _OPERATORS = {ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">=", ast.Eq: "==", ast.NotEq: "!="}
 _FAULT_CHECKS = {"isnan": False, "isinf": False, "isfinite": True}
@@ -145,6 +147,27 @@ class LoopSite:
         test = read_test(self.file, node, self.writes)._replace(nested=nested, costly=costly)
         self.tests[test.key] = test
         return [((test, answer),)]
+
+
+class UserCode:
+    """What is known of the user's source. Rewritten code reads `quiet`, and writes `seen`."""
+
+    def __init__(self) -> None:
+        self.files = {"<string>"}
+        self.adapted_files: set[str] = set()  # of libraries
+        self.program = Program()
+        self.sites: dict[str, LoopSite] = {}
+        self.tests: dict[str, Test] = {}
+        self.seen: dict[str, tuple[Any, Any]] = {}  # the sides of tests made in other frames
+        self.fired: defaultdict[str, int] = defaultdict(int)  # by `branches.Branch.key`
+        self.quiet: set[str] = set()  # sites that run as written, for speed
+        self.thresholds: set[str] = set()  # tests that `threshold_branches` follows
+
+    def rewatch(self, quieted: list[str]) -> None:
+        """Inner loops that were short so far may not be from here on."""
+        while quieted:
+            self.quiet.discard(key := quieted.pop())
+            self.sites[key].short_runs = SHORT_RUNS - 2
 
 
 _Needs = tuple[tuple[Test, bool], ...]

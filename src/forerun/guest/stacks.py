@@ -7,6 +7,7 @@ import os
 from types import FrameType
 
 from . import workers
+from .events import Stack
 from .runtime import Runtime
 
 QUESTION = int(_signal.SIGURG)  # ignored by any program that has not asked for it
@@ -19,10 +20,10 @@ def answer_questions(runtime: Runtime) -> None:
         frames = []
         while frame:
             file = frame.f_code.co_filename
-            if is_installed(file) and file not in runtime.files | runtime.adapted_files:
+            if is_installed(file) and file not in runtime.code.files | runtime.code.adapted_files:
                 frames.append((file, frame.f_lineno))
             frame = frame.f_back
-        runtime.emit("stack", frames=frames)
+        runtime.trace.emit(Stack(frames))
 
     _signal.signal(QUESTION, answer)
     _signal.siginterrupt(QUESTION, False)

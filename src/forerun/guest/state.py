@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 import math
-from types import FrameType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from . import growth
 from .costs import PeriodicBranch
 from .growth import Padding
+from .running import RunningLoop
+from .runtime import Runtime
 from .scope import Place, places
 from .trends import Trend
-
-if TYPE_CHECKING:
-    from .loop import Loop
 
 MOST_LOG = 700.0  # about the largest float
 
@@ -21,8 +19,8 @@ MOST_LOG = 700.0  # about the largest float
 class State:
     """The counters and containers that one run of a loop changes."""
 
-    def __init__(self, loop: Loop) -> None:
-        self.site, self.runtime, self.roots = loop.site, loop.runtime, loop.source.roots
+    def __init__(self, runtime: Runtime, loop: RunningLoop) -> None:
+        self.site, self.runtime, self.loop = loop.site, runtime, loop
         self.trends: dict[tuple[Any, ...], Trend] = {}
         self.readings = 0
         self.produces = False  # it fills a container with more than a log
@@ -30,10 +28,10 @@ class State:
         self.fell_short = False
         self.fillings: dict[tuple[Any, ...], Padding] = {}  # each container's latest
 
-    def read(self, frame: FrameType, position: int) -> None:
+    def read(self, position: int) -> None:
         self.readings += 1
         self.produces = False
-        for place in places(frame, self.runtime.files, self.roots()):
+        for place in self._places():
             if self._is_geometric(place):
                 self.trends.setdefault(place.path, Trend()).add(position, math.log(place.value))
                 continue
@@ -53,11 +51,9 @@ class State:
         for trend in self.trends.values():
             del trend.readings[:-1]
 
-    def advance(
-        self, frame: FrameType, start: int, size: int, periodics: list[PeriodicBranch]
-    ) -> list[Padding]:
+    def advance(self, start: int, size: int, periodics: list[PeriodicBranch]) -> list[Padding]:
         fillings = []
-        for place in list(places(frame, self.runtime.files, self.roots())):
+        for place in self._places():
             trend = self.trends.get(place.path)
             if trend is None or not trend.total_change:
                 continue
@@ -73,17 +69,18 @@ class State:
                 place.write(place.value + (round(change) if whole else change))
         return fillings
 
-    def settle(self, frame: FrameType) -> list[Padding]:
+    def settle(self) -> list[Padding]:
         """Dicts and sets are filled last: sooner, a cache would spare later samples their work."""
-        owed = [
-            p for p in places(frame, self.runtime.files, self.roots()) if p.path in self.owed_keys
-        ]
+        owed = [p for p in self._places() if p.path in self.owed_keys]
         return [
             filling
             for place in owed
             if growth.size_of(place.value)
             for filling in self._fill(place, self.owed_keys[place.path], len(place.value))
         ]
+
+    def _places(self) -> list[Place]:
+        return list(places(self.loop.frame, self.runtime.code.files, self.loop.source.roots()))
 
     def _grow(self, place: Place, trend: Trend, change: float | None, size: int) -> list[Padding]:
         sizes = [value for _, value in trend.readings]
@@ -105,7 +102,7 @@ class State:
     def _fill(self, place: Place, count: int, added: int) -> list[Padding]:
         try:
             last = self.fillings.get(place.path)
-            filling = growth.pad(place.value, count, added, self.runtime.padded, last)
+            filling = growth.pad(place.value, count, added, self.runtime.paddings.kept, last)
         except MemoryError:
             filling = None
         if filling is None:
@@ -119,7 +116,7 @@ class State:
     def _is_made_afresh(self, place: Place) -> bool:
         writes = self.site.writes
         afresh = writes.indices | (writes.assigned.keys() - writes.rebuilt)
-        return place.name in afresh | self.runtime.buffers
+        return place.name in afresh | self.runtime.thresholds.buffers
 
     def _is_geometric(self, place: Place) -> bool:
         is_number = isinstance(place.value, (int, float))
@@ -131,7 +128,7 @@ class State:
         writes, name = self.site.writes, place.name
         if name in writes.last_line:
             return writes.is_counter(name)
-        return name in self.runtime.program.counters
+        return name in self.runtime.code.program.counters
 
 
 def _scale(place: Place, log_ratio: float, size: int) -> None:

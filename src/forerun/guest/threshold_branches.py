@@ -15,15 +15,13 @@ import math
 import operator
 import re
 from numbers import Integral, Real
-from time import monotonic
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from . import growth, padding
+from . import growth
+from .clock import Clock
 from .costs import PeriodicBranch
+from .padding import Paddings
 from .syntax import CLOCK, called, is_costly, is_pure, name_of, names_in, walk
-
-if TYPE_CHECKING:
-    from .runtime import Runtime
 
 AVERAGED_FIRINGS = 3  # a count that has been reset this often needs no help
 
@@ -35,8 +33,10 @@ _TIMES = re.compile(f"{CLOCK}|now|time")
 class ThresholdBranch:
     """One such comparison. Rewritten code calls `check` in its place."""
 
-    def __init__(self, runtime: Runtime, file: str, test: ast.Compare, settings: _Settings) -> None:
-        self.runtime, self.file, self.line = runtime, file, test.lineno
+    def __init__(
+        self, owner: Thresholds, file: str, test: ast.Compare, settings: _Settings
+    ) -> None:
+        self.clock, self.paddings, self.place = owner.clock, owner.paddings, (file, test.lineno)
         kind = type(test.ops[0])
         self.holds = {**_HOLDS, **_MIRRORED}[kind]
         self.sign = -1 if kind in _MIRRORED else 1
@@ -49,10 +49,10 @@ class ThresholdBranch:
         self.calls = self.fired = self.period = self.loop = 0
         self.forced: bool | None = None
         self._answer, self._lag, self._use_s = False, 0, 0.0
-        started_s = monotonic()
+        started_s = self.clock.read()
         for _ in range(100):
             self.check(0, self.sign)
-        self._use_s, self.calls = (monotonic() - started_s) / 100, 0
+        self._use_s, self.calls = (self.clock.read() - started_s) / 100, 0
 
     def check(self, left: Any, right: Any, buffer: Any = None) -> bool:
         answer = bool(self.holds(left - self._lag if self._lag else left, right))
@@ -60,12 +60,12 @@ class ThresholdBranch:
             answer, self.forced = self.forced, False
             if answer and buffer is not None:
                 self._fill(buffer, right - left)
-        elif answer and self._answer and self.steps and self.runtime.leaps:
+        elif answer and self._answer and self.steps and self.clock.leaps:
             answer = not self._catch_up(left, right)
         self.fired += answer and self.calls > 0  # One that starts due says nothing of its period.
         self.calls += 1
         self.sides, self._answer = (left, right), answer
-        self.runtime.overhead.total_s += self._use_s
+        self.clock.overhead.total_s += self._use_s
         return answer
 
     def distance(self) -> float | None:
@@ -84,30 +84,40 @@ class ThresholdBranch:
         return True
 
     def _fill(self, buffer: Any, count: int) -> None:
-        with self.runtime.overhead:
+        with self.clock.overhead:
             size = growth.size_of(buffer)
             if size and count > 0 and (filling := growth.pad(buffer, count, size, [])):
-                padding.keep(self.runtime, self.loop, [filling])
+                self.paddings.keep(self.loop, [filling])
+
+
+Counts = dict[ThresholdBranch, tuple[int, int]]  # how often each was checked, and has fired
+_Readings = list[tuple[int, float]]
+
+
+class Thresholds(dict[str, ThresholdBranch]):
+    """Every such branch in the user's source, by its key."""
+
+    def __init__(self, clock: Clock, paddings: Paddings) -> None:
+        self.clock, self.paddings = clock, paddings
+        self.buffers: set[str] = set()  # names that a branch empties
+
+    def counts(self) -> Counts:
+        return {branch: (branch.calls, branch.fired) for branch in self.values()}
 
 
 class ThresholdWatch:
     """The thresholds that one run of a loop meets."""
 
-    def __init__(self, runtime: Runtime, fired_before: dict[ThresholdBranch, int]) -> None:
-        self.runtime, self.fired_before = runtime, fired_before
+    def __init__(self, thresholds: Thresholds, before: Counts) -> None:
+        self._all, self._before, self._counts = thresholds, before, dict(before)
         self.periodics: dict[ThresholdBranch, PeriodicBranch] = {}
         self.settled = False
-        self._counts = {
-            branch: (branch.calls, branch.fired) for branch in runtime.thresholds.values()
-        }
-        self._quiet: dict[
-            ThresholdBranch, list[tuple[int, float]]
-        ] = {}  # readings since the last firing
+        self._quiet: dict[ThresholdBranch, _Readings] = {}  # since the last firing
         # The latest stretch without a firing that shows a pace, and the firings before it.
-        self._paced: dict[ThresholdBranch, tuple[list[tuple[int, float]], int]] = {}
+        self._paced: dict[ThresholdBranch, tuple[_Readings, int]] = {}
 
     def read(self, position: int) -> None:
-        for branch in () if self.settled else list(self.runtime.thresholds.values()):
+        for branch in () if self.settled else list(self._all.values()):
             calls, fired = self._counts.get(branch, (0, 0))
             if branch.calls > calls and (distance := branch.distance()) is not None:
                 if branch.fired > fired:
@@ -119,7 +129,7 @@ class ThresholdWatch:
                         self._paced[branch] = readings, self._fired(branch)
             self._counts[branch] = branch.calls, branch.fired
 
-    def take_over(self, loop: int, position: int, bound: int, least_period: float) -> bool:
+    def take_over(self, loop: int, position: int, least_period: float) -> bool:
         """Fix each period. True if a branch has fired, so that the samples so far are mixed."""
         self.settled, mixed = True, False
         for branch in self._quiet:
@@ -132,14 +142,12 @@ class ThresholdWatch:
                 continue
             due, branch.period = timing
             if branch.period >= max(least_period, 2):
-                self.periodics[branch], branch.loop = (
-                    PeriodicBranch(-due, 1, branch.period),
-                    loop,
-                )
+                self.periodics[branch], branch.loop = PeriodicBranch(-due, 1, branch.period), loop
                 mixed = mixed or fired > 0
-                if branch.period > bound and len(self.runtime.stack) > 1:
-                    self.runtime.note("unplaced_branch", branch.file, branch.line)
         return mixed
+
+    def slower_than(self, period: int) -> list[tuple[str, int]]:
+        return [branch.place for branch in self.periodics if branch.period > period]
 
     def steer(self, position: int) -> None:
         for branch, periodic in self.periodics.items():
@@ -150,12 +158,10 @@ class ThresholdWatch:
             branch.forced = None
 
     def _fired(self, branch: ThresholdBranch) -> int:
-        return branch.fired - self.fired_before.get(branch, 0)
+        return branch.fired - self._before.get(branch, (0, 0))[1]
 
 
-def _timing(
-    branch: ThresholdBranch, readings: list[tuple[int, float]], fired: int
-) -> tuple[int, int] | None:
+def _timing(branch: ThresholdBranch, readings: _Readings, fired: int) -> tuple[int, int] | None:
     """The iteration at which it is due after these readings, and its period."""
     (start, first), (stop, last) = readings[(len(readings) - 1) // 2], readings[-1]
     pace = (first - last) / (stop - start)
@@ -203,8 +209,8 @@ class _Settings:
                 self.moved.add(name)
 
 
-def find(runtime: Runtime, file: str, branch: ast.If, test: ast.expr) -> str | None:
-    """Register `test`, a part of the branch's condition, if it is a branch. Returns its key."""
+def find(known: Thresholds, file: str, branch: ast.If, test: ast.expr) -> str | None:
+    """Register `test`, a part of the branch's condition, if it is a threshold. Returns its key."""
     if not isinstance(test, ast.Compare) or len(test.ops) > 1 or not is_costly(branch.body):
         return None
     settings, names = _Settings(branch.body), _plain_names(test)
@@ -224,8 +230,8 @@ def find(runtime: Runtime, file: str, branch: ast.If, test: ast.expr) -> str | N
     ):
         return None
     key = f"{file}:{test.lineno}:{test.col_offset}"
-    runtime.thresholds[key] = ThresholdBranch(runtime, file, test, settings)
-    runtime.buffers |= settings.reset
+    known[key] = ThresholdBranch(known, file, test, settings)
+    known.buffers |= settings.reset
     return key
 
 

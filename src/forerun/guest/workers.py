@@ -4,12 +4,10 @@ from __future__ import annotations
 
 import sys
 from types import FrameType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from . import ranks
-
-if TYPE_CHECKING:
-    from .runtime import Runtime
+from .runtime import Runtime
 
 _POOLS = ("concurrent.futures", "multiprocessing.pool", "joblib")
 _WORKER_LOOPS = {"worker", "_process_worker", "_worker_loop"}

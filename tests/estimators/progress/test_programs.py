@@ -3,10 +3,12 @@
 import random
 import shutil
 import sys
+from pathlib import Path
 
 import pytest
 
 pytestmark = pytest.mark.timing
+YAMA = Path("/proc/sys/kernel/yama/ptrace_scope")
 ISOLATED = [sys.executable, "-I", "-u", "job.py"]  # so that the leap can't enter it
 READER = """
     kept = []
@@ -75,6 +77,8 @@ def test_a_program_that_ends_in_time_is_measured_whole(predict):
 def test_a_compressor_is_timed_all_over_its_input(predict, tmp_path, sandbox, command):
     if sandbox == "none":
         pytest.skip("no sandbox works here")
+    if YAMA.exists() and int(YAMA.read_text()) > 1:
+        pytest.skip("no process may be traced here, so only a file's start can be timed")
     path = tmp_path / "big.tar"
     path.write_bytes(random.Random(0).randbytes(2**20 * 100))
     before = path.stat()
@@ -82,8 +86,7 @@ def test_a_compressor_is_timed_all_over_its_input(predict, tmp_path, sandbox, co
     answer = predict(command=command)
 
     assert answer.method == "progress"
-    # Where a process may not be traced, only the file's start can be timed.
-    assert "places in big.tar" in answer.evidence.basis or "start_only" in answer.codes
+    assert "places in big.tar" in answer.evidence.basis
     assert answer.wall_s.value > 2 * answer.evidence.observed_s
     assert [(p.name, p.stat().st_mtime_ns) for p in tmp_path.iterdir()] == [
         ("big.tar", before.st_mtime_ns)

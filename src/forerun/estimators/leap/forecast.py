@@ -195,7 +195,7 @@ def _time_doubts(
     side_by_side = (group for processes in groups for group in overlapping(processes))
     pooled = any(loop.batch for loop in leapt)
     if not pooled and any(
-        sum(any(x.jumps and not (x.in_task or x.follows) for x in p.all_loops()) for p in g) > 1
+        sum(any(x.jumps and not x.in_task for x in p.all_loops()) for p in g if not p.follows) > 1
         for g in side_by_side
     ):
         message = (

@@ -12,8 +12,8 @@ from pathlib import Path
 from forerun import guest
 from forerun.domain.workload import Workload
 from forerun.estimators.leap.trace import SourceLine
+from forerun.guest.events import CHANNEL_VARIABLE, PARENT_VARIABLE, SETTINGS_FILE, Settings
 from forerun.guest.files import SHORT_FILES
-from forerun.guest.runtime import CHANNEL_VARIABLE, PARENT_VARIABLE, SETTINGS_FILE
 
 PYTHON_NAME = re.compile(r"python[0-9.]*t?")
 # These keep a library from waiting for a network, or from taking a whole GPU that it won't use.
@@ -49,15 +49,7 @@ def inject(workload: Workload, folder: Path, orders: GuestConfig, deadline_s: fl
     if not orders.enter:
         return replace(workload, env=env)
     path = _install(folder.parent / "guest")
-    settings: dict[str, object] = {
-        "deadline_s": deadline_s,
-        "leap": orders.leap,
-        "opened": list(orders.opened),
-    }
-    places = {"held": list(orders.held), "untouched": list(orders.untouched)}
-    settings["timed"] = orders.timed
-    (folder / SETTINGS_FILE).write_text(json.dumps(settings | places))
-    (folder / SHORT_FILES).touch()
+    write_settings(folder, orders, deadline_s)
     env[CHANNEL_VARIABLE] = str(folder)
     env.pop(PARENT_VARIABLE, None)
     env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(path), env.get("PYTHONPATH")]))
@@ -66,10 +58,17 @@ def inject(workload: Workload, folder: Path, orders: GuestConfig, deadline_s: fl
     return replace(workload, env=env)
 
 
+def write_settings(folder: Path, orders: GuestConfig, deadline_s: float) -> None:
+    places = list(orders.held), list(orders.untouched), list(orders.opened)
+    settings = Settings(deadline_s, orders.leap, *places, orders.timed)
+    (folder / SETTINGS_FILE).write_text(json.dumps(settings))
+    (folder / SHORT_FILES).touch()
+
+
 def _install(path: Path) -> Path:
     if not path.exists():
-        ignored = shutil.ignore_patterns("__pycache__")
-        shutil.copytree(Path(guest.__file__).parent, path / "_forerun_guest", ignore=ignored)
+        # With its bytecode, which stays valid since the copies keep their times.
+        shutil.copytree(Path(guest.__file__).parent, path / "_forerun_guest")
         (path / "_forerun_guest" / "boot.py").rename(path / "sitecustomize.py")
     return path
 

@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 from forerun.domain.measurement import Sample
 from forerun.domain.units import MIB
-from forerun.estimators.leap.trace import LoopRun, PoolRun, SourceLine, Stride, Trace
+from forerun.estimators.leap.trace import LoopRun, SourceLine, Trace
+from forerun.guest.events import PoolRun, Stride
 
 WINDOWS = 3
 WINDOWS_AGREE = 1.6  # the fastest growth over the slowest

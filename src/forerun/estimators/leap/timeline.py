@@ -10,8 +10,9 @@ from functools import cache
 
 from forerun.domain.forecast import Iteration
 from forerun.domain.measurement import Sample
-from forerun.estimators.leap.trace import LoopRun, PoolRun, ProcessRun, SourceLine, Stride, Trace
+from forerun.estimators.leap.trace import LoopRun, ProcessRun, SourceLine, Trace
 from forerun.guest.costs import Gap, Span, project
+from forerun.guest.events import PoolRun, Stride
 
 Route = tuple[SourceLine, ...]  # a loop, after the loops around it
 DEAREST_FAULT_S = 5e-6  # Kernel time beyond this for each page fault went to something else.

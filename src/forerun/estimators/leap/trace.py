@@ -1,26 +1,8 @@
-"""Read what the guest wrote: one file of JSON lines for each Python process.
-
-Every event has `event`, `at_s` (the shared monotonic clock) and `own_s` (the guest's overhead so
-far). A file's first event also has `process`, which names its parent's file.
-
-| event | meaning |
-|---|---|
-| start | the interpreter was entered; `own_bytes` is the guest's memory, loaded from `began_s` |
-| loop | a loop has proved long; `parent` is the loop around it |
-| span | iterations that ran |
-| warm | the loop's caches are full from iteration `start` on |
-| gap | iterations that were skipped, with the loop's shape as known then |
-| batch | what a pool's tasks would have cost in all |
-| stack | the library lines that the job is in, when the host has asked |
-| held, freed | memory that a filled container stands for, and when it would be free |
-| end | the loop is over |
-| note | something that bears on confidence |
-| exit | the interpreter is ending |
-"""
+"""Read the events that the guest wrote into a tree of processes and loops."""
 
 import json
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -28,11 +10,11 @@ from typing import Any, NamedTuple
 from forerun.domain.errors import ForerunError
 from forerun.domain.files import FileUse
 from forerun.estimators.probing.untrusted import trace_lines
+from forerun.guest import events
 from forerun.guest.costs import Gap, PeriodicBranch, Shape
+from forerun.guest.events import PoolRun, Stride
 from forerun.guest.loop import ENGAGE_S
 from forerun.guest.opened import OPENED_FILE
-
-Event = dict[str, Any]
 
 
 class SourceLine(NamedTuple):
@@ -40,36 +22,11 @@ class SourceLine(NamedTuple):
     line: int
 
 
-class Stride(NamedTuple):
-    """A span as measured. `net_s` leaves out the guest's own work."""
-
-    start: int
-    size: int
-    from_s: float
-    to_s: float
-    net_s: float
-    ram_bytes: int = 0
-    tensor_bytes: int = 0
-    miss_s: float = 0.0  # spent on cache misses
-
-
 class Jump(NamedTuple):
     gap: Gap
     at_s: float
     optional: bool = False  # the real job may stop before it
     filler_bytes: int = 0
-
-
-class PoolRun(NamedTuple):
-    """A pool's tasks. `busy_s`, `ran_s` and `total_s` are summed over its workers."""
-
-    work_s: float  # from the start of the first to the end of the last
-    extra_s: float  # beyond what the probe spent
-    error_s: float
-    busy_s: float  # in the probe
-    ran_s: float  # for the tasks that ran, with what their own loops skipped
-    total_s: float
-    room_bytes: int | None  # the most that the workers can grow, where they fill what they have
 
 
 @dataclass
@@ -91,7 +48,6 @@ class LoopRun:
     sliced: bool = False  # its iterations are slices of ours, not the job's
     pooled: bool = False  # they are a pool's tasks
     in_task: bool = False  # it runs in such a task, whose pool accounts for its time
-    follows: bool = False  # it jumps when another rank does
     foreign: bool = False  # a library or a loader sets its length
     refilled: bool = False  # at its end it really takes the memory that it skipped
     batch: PoolRun | None = None
@@ -125,6 +81,7 @@ class ProcessRun:
     own_bytes: int = 0
     own_from_s: float = 0.0  # when the guest began to load
     runs_tasks: bool = False  # for a pool
+    follows: bool = False  # it jumps when another rank does
     peak_tensor_bytes: int = 0
     peak_reserved_bytes: int = 0
     loops: list[LoopRun] = field(default_factory=list)  # the outermost ones
@@ -172,7 +129,13 @@ class TraceReader:
             lines = trace_lines(path, reader.offset)
             reader.offset += sum(map(len, lines))
             try:
-                self.feed(path.stem, map(json.loads, lines))
+                for kind, at_s, own_s, loop, fields in map(json.loads, lines):
+                    event = events.KINDS[kind](*fields)
+                    if isinstance(event, events.ProcessStart):
+                        reader.process.from_s, parent = event.from_s, self._files.get(event.parent)
+                        siblings = parent.process.children if parent else self.trace.roots
+                        siblings.append(reader.process)
+                    reader.take(event, at_s, own_s, loop)
             except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
                 message = "The job wrote over the probe's trace, so nothing can be made of it."
                 raise ForerunError("bad_trace", message) from None
@@ -186,15 +149,6 @@ class TraceReader:
                 getattr(use, how).add(path)
         return use
 
-    def feed(self, name: str, events: Iterable[Event]) -> None:
-        reader = self._files.setdefault(name, _ProcessReader(self.trace, self._prefix))
-        for event in events:
-            if header := event.get("process"):
-                reader.process.from_s = header["from_s"]
-                parent = self._files.get(header["parent"])
-                (parent.process.children if parent else self.trace.roots).append(reader.process)
-            reader.take(event)
-
 
 class _ProcessReader:
     def __init__(self, trace: Trace, prefix: str) -> None:
@@ -203,73 +157,66 @@ class _ProcessReader:
         self.offset = 0
         self.loops: dict[int, LoopRun] = {}
         self.own_before_s: dict[int, float] = {}
-        self.fillings: dict[str, Filling] = {}
+        self.fillings: dict[int, Filling] = {}
 
-    def take(self, event: Event) -> None:
+    def take(self, event: tuple[Any, ...], at_s: float, own_s: float, number: int) -> None:
         process = self.process
-        if event["event"] == "stack":  # It is no sign of progress.
-            places = [
-                SourceLine(file.removeprefix(self.prefix), line) for file, line in event["frames"]
-            ]
-            self.trace.stacks.append((event["at_s"], places))
-            process.answered_s = event["at_s"]
+        if isinstance(event, events.Stack):  # It is no sign of progress.
+            self.trace.stacks.append((at_s, [self._place(*frame) for frame in event.frames]))
+            process.answered_s = at_s
             return
-        process.to_s, process.own_s = event["at_s"], event["own_s"]
-        for name in ("peak_tensor_bytes", "peak_reserved_bytes", "own_bytes"):
-            setattr(process, name, max(getattr(process, name), event.get(name, 0)))
-        match event["event"]:
-            case "start":
-                process.own_from_s = event["began_s"]
-            case "note" if event["code"] == "runs_tasks":
+        process.to_s, process.own_s = at_s, own_s
+        match event:
+            case events.GuestLoaded():
+                process.own_from_s, process.own_bytes = event.from_s, max(event.own_bytes, 0)
+            case events.Peaks():
+                process.peak_tensor_bytes = max(process.peak_tensor_bytes, event.tensor_bytes)
+                process.peak_reserved_bytes = max(process.peak_reserved_bytes, event.reserved_bytes)
+            case events.Note(code="runs_tasks"):
                 process.runs_tasks = True
-            case "note":
-                self.trace.notes.append((event["code"], self._place(event)))
-                if "error" in event:
-                    self.trace.faults[self._place(event)] = event["error"][:200]
-            case "freed":
-                self.fillings[event["name"]].freed_s = event["freed_s"]
-            case "loop":
-                loop = LoopRun(self._place(event), event["from_s"], **event["traits"])
-                self.loops[event["id"]] = loop
-                self.own_before_s[event["id"]] = event["own_before_s"]
-                outer = self.loops.get(event["parent"])
+            case events.Note(code="follows_rank"):
+                process.follows = True
+            case events.Note():
+                self.trace.notes.append((event.code, place := self._place(event.file, event.line)))
+                if event.error:
+                    self.trace.faults[place] = event.error[:200]
+            case events.Held():
+                self.fillings[event.name] = Filling(at_s, event.held_bytes, event.asked_bytes)
+                self.loops[number].fillings.append(self.fillings[event.name])
+            case events.Freed():
+                self.fillings[event.name].freed_s = event.at_s
+            case events.LoopStart():
+                traits: dict[str, Any] = event.traits
+                loop = LoopRun(self._place(event.file, event.line), event.from_s, **traits)
+                self.loops[number], self.own_before_s[number] = loop, event.own_before_s
+                outer = self.loops.get(event.parent)
                 (outer.inner if outer else process.loops).append(loop)
-            case "span" | "warm" | "gap" | "batch" | "held" | "end":
-                self._update(self.loops[event["id"]], event)
+            case _ if number in self.loops:
+                self.loops[number].own_s = own_s - self.own_before_s[number]
+                _update(self.loops[number], event, at_s)
 
-    def _update(self, loop: LoopRun, event: Event) -> None:
-        match event["event"]:
-            case "span":
-                stride = Stride(*(event.get(name, 0) for name in Stride._fields))
-                loop.strides.append(stride)
-                loop.bound, loop.iterations = event["bound"], stride.start + stride.size
-            case "warm":
-                loop.warm_from = event["start"]
-            case "gap":
-                gap = Gap(event["start"], event["size"])
-                loop.jumps.append(
-                    Jump(gap, event["at_s"], event["optional"], event["filler_bytes"])
-                )
-                periodics, flips, ragged_at = event["shape"]
-                loop.shape = Shape(
-                    tuple(PeriodicBranch(*periodic) for periodic in periodics),
-                    tuple(flips),
-                    ragged_at,
-                )
-                loop.clock_s, loop.iterations = event["clock_s"], sum(gap)
-            case "batch":
-                loop.batch = PoolRun(*(event[name] for name in PoolRun._fields))
-                if event["skipped"] is not None:
-                    gap = Gap(loop.iterations, event["skipped"])
-                    # It counts from the last wave, as the workers may be gone just after.
-                    loop.jumps.append(Jump(gap, loop.strides[-1].from_s, event["optional"]))
-            case "held":
-                filling = Filling(event["at_s"], event["held_bytes"], event["asked_bytes"])
-                loop.fillings.append(self.fillings.setdefault(event["name"], filling))
-                return
-            case "end":
-                loop.to_s, loop.iterations = event["at_s"], event["iterations"]
-        loop.own_s = event["own_s"] - self.own_before_s[event["id"]]
+    def _place(self, file: str, line: int) -> SourceLine:
+        return SourceLine(file.removeprefix(self.prefix), line)
 
-    def _place(self, event: Event) -> SourceLine:
-        return SourceLine(event["file"].removeprefix(self.prefix), event["line"])
+
+def _update(loop: LoopRun, event: tuple[Any, ...], at_s: float) -> None:
+    match event:
+        case Stride():
+            loop.strides.append(event)
+            loop.bound, loop.iterations = event.bound, event.start + event.size
+        case events.WarmedUp():
+            loop.warm_from = event.start
+        case events.Skip():
+            gap = Gap(event.start, event.size)
+            loop.jumps.append(Jump(gap, at_s, event.optional, event.filler_bytes))
+            periodics, flips, ragged_at = event.shape
+            loop.shape = Shape(tuple(map(PeriodicBranch._make, periodics)), tuple(flips), ragged_at)
+            loop.clock_s, loop.iterations = event.clock_s, sum(gap)
+        case PoolRun():
+            loop.batch = event
+            if event.skipped is not None:
+                # It counts from the last wave, as the workers may be gone just after.
+                gap = Gap(loop.iterations, event.skipped)
+                loop.jumps.append(Jump(gap, loop.strides[-1].from_s, event.optional))
+        case events.LoopEnd():
+            loop.to_s, loop.iterations = at_s, event.iterations

@@ -44,7 +44,9 @@ class LoopAdapter(Source):
     def is_stopped_by(self, callbacks: Iterable[object], flag: str = "") -> bool:
         """True with an early-stopping callback, or where the user's code sets the stop flag."""
         kinds = (kind.__name__ for each in callbacks for kind in type(each).__mro__)
-        return f".{flag}" in self.runtime.program.changed or any("EarlyStop" in k for k in kinds)
+        return f".{flag}" in self.runtime.code.program.changed or any(
+            "EarlyStop" in k for k in kinds
+        )
 
 
 def every(periods: Iterable[Any], count: int, position: int, step: int = 1) -> list[PeriodicBranch]:

@@ -90,7 +90,7 @@ class LightningSteps(_LightningTraining):
         super().begin()
         self.fetcher, self.progress = self.local("data_fetcher"), self.steps.batch_progress
         if getattr(self.trainer, "_val_check_time_interval", None):
-            self.runtime.note("unplaced_branch", *self.runtime.user_place(self.frame))
+            self.runtime.trace.note("unplaced_branch", *self.runtime.user_place(self.frame))
 
     def left(self) -> int | None:
         done = self.progress.current.completed

@@ -14,7 +14,7 @@ from ..iterator_kinds import find_source
 from ..loop import Loop
 from ..rewrite import as_for, hook
 from ..runtime import Runtime
-from ..sites import LoopSite, shifted
+from ..sites import shifted
 from ..sources import Source
 from ..syntax import reads_clock
 from . import LOOP_ADAPTERS, MODULE_ADAPTERS
@@ -30,18 +30,18 @@ def compile_library(name: str, source: bytes, file: str, runtime: Runtime) -> Co
     rewriter = _LibraryRewriter(LOOP_ADAPTERS[name])
     tree = ast.fix_missing_locations(rewriter.visit(ast.parse(source, file)))
     if rewriter.found >= set(LOOP_ADAPTERS[name].values()):
-        runtime.adapted_files.add(file)
+        runtime.code.adapted_files.add(file)
     else:
-        runtime.note("unknown_version", file)
+        runtime.trace.note("unknown_version", file)
     return compile(tree, file, "exec", dont_inherit=True)
 
 
 def adapt(module: dict[str, Any], runtime: Runtime) -> None:
-    with runtime.overhead:
+    with runtime.clock.overhead:
         try:
             _named(MODULE_ADAPTERS[module["__name__"]])(module, runtime)
         except (AttributeError, KeyError):
-            runtime.note("unknown_version", module["__file__"])
+            runtime.trace.note("unknown_version", module["__file__"])
 
 
 def adapted_loop(
@@ -55,11 +55,9 @@ def adapted_loop(
     outer = runtime.innermost()
     place = own if outer and outer.key.startswith(f"{caller}:") else caller
     key = f"{caller}:{own}:{place}"
-    if key in runtime.quiet:
+    if key in runtime.code.quiet:
         return None
-    if key not in runtime.sites:
-        runtime.sites[key] = LoopSite(*place)
-        runtime.sites[key].held = runtime.is_held(*place)
+    runtime.site(key, place)
 
     def find() -> Source:
         try:
@@ -68,7 +66,7 @@ def adapted_loop(
             )
             source.left(), source.periodics(0), source.roots()
         except (AttributeError, KeyError, TypeError):
-            runtime.note("unknown_version", own[0])
+            runtime.trace.note("unknown_version", own[0])
             return Source()
         return source
 

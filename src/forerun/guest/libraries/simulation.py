@@ -9,7 +9,6 @@ from typing import Any
 
 from ..loop import HandoutCosts, Loop
 from ..runtime import Runtime
-from ..sites import LoopSite
 from ..sources import Source
 
 SLICES = 1_000_000
@@ -53,10 +52,8 @@ def adapt(module: dict[str, Any], runtime: Runtime) -> None:
         frame = sys._getframe(1)
         place = frame.f_code.co_filename, frame.f_lineno
         key = f"{place[0]}:{place[1]}:simpy"
-        if key not in runtime.sites:
-            runtime.sites[key] = LoopSite(*place)
-            runtime.sites[key].held = runtime.is_held(*place)
-        if key in runtime.quiet:
+        runtime.site(key, place)
+        if key in runtime.code.quiet:
             return run(environment, until)
         clock = _Clock(environment, until)
         loop = Loop(runtime, key, frame, lambda: clock)

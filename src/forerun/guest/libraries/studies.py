@@ -17,7 +17,7 @@ UNLIKE = 0.5  # the spread of the trials' times over their mean
 class Trials(LoopAdapter):
     def begin(self) -> None:
         self.study, self.limit = self.local("study"), self.local("n_trials")
-        sampler, calls = self.study.sampler, self.runtime.program.calls
+        sampler, calls = self.study.sampler, self.runtime.code.program.calls
         if grid := getattr(sampler, "_all_grids", None):
             self.limit = min(self.limit or len(grid), max(len(grid) - self._tried_before(), 1))
             self.movable = False  # It would go on to the points that were skipped.
@@ -38,7 +38,7 @@ class Trials(LoopAdapter):
         if (timeout_s := self.local("timeout")) is None:
             return None
         passed_s = (datetime.now() - self.local("time_start")).total_seconds()
-        return float(timeout_s - passed_s - self.runtime.skipped_s)
+        return float(timeout_s - passed_s - self.runtime.clock.skipped_s)
 
     def skip(self, count: int) -> None:
         """A sampler's cost grows with the study's history, so that is filled with copies."""
@@ -49,7 +49,7 @@ class Trials(LoopAdapter):
         until_s = monotonic() + MOST_FILLING_S
         for trial in islice(cycle(self.real), count):
             if monotonic() > until_s:
-                self.runtime.note("short_history", *self.runtime.user_place(self.frame))
+                self.runtime.trace.note("short_history", *self.runtime.user_place(self.frame))
                 break
             self.study.add_trial(trial)
         self.before = len(self.study.get_trials(deepcopy=False))
@@ -58,12 +58,12 @@ class Trials(LoopAdapter):
         times_s = [t.duration.total_seconds() for t in self.real]
         steered = not type(self.study.sampler).__name__.startswith(("Random", "QMC"))
         if self.prunes:
-            self.runtime.note("pruned_trials", *self.runtime.user_place(self.frame))
+            self.runtime.trace.note("pruned_trials", *self.runtime.user_place(self.frame))
         elif steered and len(times_s) > 2 and pstdev(times_s[1:]) > UNLIKE * fmean(times_s[1:]):
-            self.runtime.note("unlike_trials", *self.runtime.user_place(self.frame))
+            self.runtime.trace.note("unlike_trials", *self.runtime.user_place(self.frame))
 
     def _tried_before(self) -> int:
-        began = self.local("time_start") - timedelta(seconds=self.runtime.skipped_s)
+        began = self.local("time_start") - timedelta(seconds=self.runtime.clock.skipped_s)
         trials = self.study.get_trials(deepcopy=False)
         return sum(t.state.is_finished() and t.datetime_complete < began for t in trials)
 

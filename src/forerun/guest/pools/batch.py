@@ -10,11 +10,13 @@ from statistics import median
 from time import monotonic
 from typing import Any, NamedTuple
 
-from .. import files, loop_budget, padding
+from .. import files, loop_budget
 from ..costs import Span
-from ..runtime import Runtime, memory_bytes
+from ..events import LoopEnd, LoopStart, PoolRun, Stride
+from ..runtime import Runtime
 from ..sites import LoopSite
 from ..sources import FEW_ITEMS
+from ..usage import memory_bytes
 from .makespan import TaskCosts, spread_order
 from .results import Repeated, ResultSlots, each_bytes
 from .task import Done, Timed
@@ -56,35 +58,35 @@ class Batch:
         self.pids: set[int] = set()
         self.levels: list[tuple[int, int]] = []  # the workers' memory after each wave
         self.busy_s = self.ran_s = self.setup_s = self.task_s = self.result_bytes = 0.0
-        self.output = files.Output()
-        with runtime.overhead:
+        self.output = files.Output(files.count_written())
+        with runtime.clock.overhead:
             loop = runtime.innermost()
-            parent = loop.engage() if loop else None
-            self.started_s, self.began_s = monotonic(), runtime.now_s()
-            self.own_s = runtime.overhead.now_s()
+            parent = runtime.engage(loop)
+            self.started_s, self.began_s = monotonic(), runtime.clock.now_s()
+            self.own_s = runtime.clock.overhead.now_s()
             while loop and loop.started_s > made_s:  # It walks the results, and won't repeat this.
                 loop = loop.parent
-            if loop:
-                loop.engage().child_started_s = self.started_s
-            self.cap_s = loop_budget.cap_s(loop.engage() if loop else None, runtime)
+            self.cap_s = runtime.cap_s(loop, self.started_s)
             self.nested = bool(loop or runtime.task)
             traits = {"foreign": True, "in_task": bool(runtime.task), "pooled": True}
-            self.id = runtime.announce(site, parent, self.started_s, self.own_s, **traits)
+            self.id = runtime.trace.announce(
+                LoopStart(site.file, site.line, parent, self.started_s, self.own_s, traits)
+            )
 
     def run(self) -> list[Any]:
         try:
             self._sample()
-            with self.runtime.overhead:
+            with self.runtime.clock.overhead:
                 self._account()
                 values, stand_ins = self.results.take(self.work.items)
                 self.stand_ins += stand_ins
                 return values
         finally:
-            self.runtime.emit("end", id=self.id, iterations=self.count)
+            self.runtime.trace.emit(LoopEnd(self.count), self.id)
 
     def hold(self, unwrap: Callable[[Any], Any] = lambda value: value) -> None:
         """Called once the job has had the results, since it may not have kept them."""
-        with self.runtime.overhead:
+        with self.runtime.clock.overhead:
             distinct = list({id(value): value for value in self.stand_ins}.values())
             distinct, self.stand_ins = [self.results.shared(v, unwrap) for v in distinct], []
             size_bytes = each_bytes(distinct) if len(distinct) > 1 else self.result_bytes
@@ -93,7 +95,7 @@ class Batch:
                 item = max(distinct, key=sys.getrefcount)
                 del distinct
                 if sys.getrefcount(item) > 3:  # Ours, the call's, and a loop variable's.
-                    padding.keep(self.runtime, self.id, [Repeated(item, int(size_bytes))])
+                    self.runtime.paddings.keep(self.id, [Repeated(item, int(size_bytes))])
 
     def _sample(self) -> None:
         order, size = spread_order(math.ceil(self.count / self.unit)), self.workers
@@ -150,7 +152,7 @@ class Batch:
         if len(self.samples) * self.unit >= self.count:
             return True
         most_s = min(
-            loop_budget.PATIENCE * self.cap_s, 0.6 * (self.runtime.budget_left_s + spent_s)
+            loop_budget.PATIENCE * self.cap_s, 0.6 * (self.runtime.clock.budget_left_s + spent_s)
         )
         if spent_s + self.task_s > most_s:
             return True
@@ -161,7 +163,7 @@ class Batch:
         visits = min(math.ceil(self.count / self.unit / self.workers), MOST_VISITS)
         first, from_s = not self.samples, monotonic()
         done: list[Done] = self._execute(Timed(self.work.call, self.cap_s / visits), places)
-        with self.runtime.overhead:
+        with self.runtime.clock.overhead:
             busy_s = sum(task.to_s - task.from_s for task in done)
             self.busy_s += busy_s
             if first:
@@ -176,14 +178,14 @@ class Batch:
             self._report(len(places), from_s)
 
     def _block(self, start: int) -> None:
-        with self.runtime.overhead:
+        with self.runtime.clock.overhead:
             places = self.results.missing(start, start + self.unit)
         if not places:
             return
-        from_s, began_s = monotonic(), self.runtime.now_s()
+        from_s, began_s = monotonic(), self.runtime.clock.now_s()
         values = self._execute(self.work.call, places)
-        busy_s = (self.runtime.now_s() - began_s) * self.workers
-        with self.runtime.overhead:
+        busy_s = (self.runtime.clock.now_s() - began_s) * self.workers
+        with self.runtime.clock.overhead:
             for place, value in zip(places, values):
                 self.results.put(place, value)
             self.busy_s, self.ran_s = self.busy_s + busy_s, self.ran_s + busy_s
@@ -192,7 +194,7 @@ class Batch:
             self._report(len(places), from_s)
 
     def _execute(self, function: Callable[[Any], Any], places: list[int]) -> list[Any]:
-        with self.runtime.overhead:
+        with self.runtime.clock.overhead:
             items = [self.work.items[place] for place in places]
         return self.work.execute(function, items)
 
@@ -201,9 +203,9 @@ class Batch:
         self.levels.append((touched, asked))
         if self.runtime.pid in self.pids:  # Results are counted by themselves.
             touched -= int(self.result_bytes * (self.results.count - self.dropped))
-        times = {"from_s": from_s, "to_s": monotonic(), "net_s": monotonic() - from_s}
-        span = {"start": self.results.count - size, "size": size, "bound": self.count}
-        self.runtime.emit("span", id=self.id, ram_bytes=touched, **span, **times)
+        start, to_s = self.results.count - size, monotonic()
+        stride = Stride(start, size, from_s, to_s, to_s - from_s, touched, bound=self.count)
+        self.runtime.trace.emit(stride, self.id)
 
     def _keep(self, place: int, task: Done) -> None:
         value = task.value
@@ -256,21 +258,19 @@ class Batch:
             return
         profile = self._profile()
         work_s = profile.makespan_s(self.workers, self.work.chunk, self._dispatch_s())
-        real_s = monotonic() - self.started_s - (runtime.overhead.now_s() - self.own_s)
-        runtime.skipped_s += self.setup_s + work_s - (runtime.now_s() - self.began_s)
-        runtime.leaps += leapt
-        runtime.optional_leaps += self.optional
+        real_s = monotonic() - self.started_s - (runtime.clock.overhead.now_s() - self.own_s)
+        runtime.clock.skipped_s += self.setup_s + work_s - (runtime.clock.now_s() - self.began_s)
+        runtime.clock.leaps += leapt
+        runtime.clock.optional_leaps += self.optional
         if skipped:
-            self.output.fall_short(self.count, self.site, runtime)
+            self.output.fall_short(self.count, self.site, runtime.trace.channel)
         if (
             profile.error > SURE
             and self.count <= FEW_ITEMS * self.unit
             and profile.scatter > UNLIKE
         ):
-            runtime.note("unlike_items", self.site.file, self.site.line)
-        runtime.emit(
-            "batch",
-            id=self.id,
+            runtime.trace.note("unlike_items", self.site.file, self.site.line)
+        run = PoolRun(
             skipped=skipped if leapt else None,
             optional=self.optional,
             work_s=work_s,
@@ -281,3 +281,4 @@ class Batch:
             total_s=profile.total_s,
             room_bytes=self._room_bytes(),
         )
+        runtime.trace.emit(run, self.id)

@@ -11,8 +11,9 @@ from typing import Any
 
 from .. import workers
 from ..loop import ENGAGE_S
-from ..runtime import Runtime, private_ram_bytes
+from ..runtime import Runtime
 from ..sites import LoopSite
+from ..usage import private_ram_bytes
 from .batch import Batch, PoolWork
 
 SHORT_CALLS = 2  # after this many, calls from that line run as they are while they stay short
@@ -24,21 +25,18 @@ MOST_LISTING_BYTES = 2**26
 
 def site_of(runtime: Runtime, frame: FrameType) -> LoopSite | None:
     """The user's line behind a call. None where nothing may be skipped."""
-    if get_ident() != runtime.thread or not runtime.may_leap:
+    if get_ident() != runtime.thread or not runtime.settings.may_leap:
         return None
     place = runtime.user_place(frame)
     key = f"{place}:{frame.f_code.co_filename}:{frame.f_lineno}:pool"
-    if key not in runtime.sites:
-        runtime.sites[key] = LoopSite(*place)
-        runtime.sites[key].held = runtime.is_held(*place)
-    site = runtime.sites[key]
+    site = runtime.site(key, place)
     return None if site.held or workers.must_keep_step(runtime, frame) else site
 
 
 def is_users(runtime: Runtime, frame: FrameType) -> bool:
     """A library's own pool may run tasks that need each other, so it is left alone."""
     module = str(frame.f_globals.get("__name__"))
-    return frame.f_code.co_filename in runtime.files or module.startswith("tqdm.")
+    return frame.f_code.co_filename in runtime.code.files or module.startswith("tqdm.")
 
 
 def is_quiet(site: LoopSite) -> bool:

@@ -137,15 +137,15 @@ class Stream(Deferred):
     def _sample(self) -> None:
         self.batch = Batch(self.runtime, self.site, self.work, self.made_s)
         self.__forerun_items__ = iter(calls.timed(self.site, self.batch.run))
-        self.ready_s = self.runtime.now_s()
+        self.ready_s = self.runtime.clock.now_s()
 
     def _end(self) -> None:
         batch, self.batch = self.batch, None
         if batch and get_ident() == self.runtime.thread:
             batch.hold()
-            ratio = (self.runtime.now_s() - self.ready_s) / (self.ready_s - batch.began_s)
+            ratio = (self.runtime.clock.now_s() - self.ready_s) / (self.ready_s - batch.began_s)
             if 1 / OVERLAP < ratio < OVERLAP and self.ready_s - batch.began_s > 1:
-                self.runtime.note("pool_consumer", self.site.file, self.site.line)
+                self.runtime.trace.note("pool_consumer", self.site.file, self.site.line)
 
 
 class Promise(Deferred):
@@ -183,7 +183,7 @@ def holder(
 ) -> Submissions | None:
     """Where a task submitted from this frame is to be held; None if it goes straight on."""
     current, place = runtime.deferred, (frame.f_code.co_filename, frame.f_lineno)
-    if place[0] not in runtime.files:
+    if place[0] not in runtime.code.files:
         return None
     if isinstance(current, Submissions) and current.pool is pool:
         if (current.site.file, current.site.line) == place:

@@ -29,7 +29,7 @@ def adapt(module: dict[str, Any], runtime: Runtime) -> None:
             local = type(parallel._backend).__name__.startswith(_LOCAL_BACKENDS)
             workers, managed = parallel._effective_n_jobs(), parallel._managed_backend
         except AttributeError:
-            runtime.note("unknown_version", module["__file__"])
+            runtime.trace.note("unknown_version", module["__file__"])
             return plain(parallel, iterable)
         if calls.is_quiet(site) or not local:
             return calls.timed(site, lambda: plain(parallel, iterable))

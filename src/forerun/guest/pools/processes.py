@@ -22,7 +22,7 @@ def adapt_spawn(module: dict[str, Any], runtime: Runtime) -> None:
 
     def get_code(*arguments: str) -> Any:
         found, file = plain(*arguments), arguments[-1]
-        runtime.files.add(file)
+        runtime.code.files.add(file)
         with open(file, "rb") as script:
             code = compile_source(script.read(), file, runtime)
         if code is None:

@@ -36,17 +36,17 @@ class Timed:
         if get_ident() != runtime.thread:
             value = self.call(item)
             return Done(value, worker, from_s, monotonic(), monotonic() - from_s)
-        runtime.note("runs_tasks")
+        runtime.trace.note("runs_tasks")
         outer, runtime.task = runtime.task, RunningTask(self.cap_s, len(runtime.stack), from_s)
-        began_s, known = runtime.now_s(), files.count_written()
-        leaps, optional_leaps = runtime.leaps, runtime.optional_leaps
+        began_s, known = runtime.clock.now_s(), files.count_written()
+        leaps, optional_leaps = runtime.clock.leaps, runtime.clock.optional_leaps
         try:
             value = self.call(item)
         finally:
             runtime.task = outer
         return Done(
-            *(value, worker, from_s, monotonic(), runtime.now_s() - began_s),
-            *(runtime.leaps - leaps, runtime.optional_leaps > optional_leaps),
+            *(value, worker, from_s, monotonic(), runtime.clock.now_s() - began_s),
+            *(runtime.clock.leaps - leaps, runtime.clock.optional_leaps > optional_leaps),
             files.written_since(known),
         )
 

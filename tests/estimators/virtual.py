@@ -1,0 +1,161 @@
+"""Probe a job in this process, on a clock that only its sleeps move.
+
+The guest, the trace and the forecast are the real ones. Running the same source with no guest on
+the same clock gives the truth, so a forecast can be held to a few per cent in milliseconds.
+"""
+
+import builtins
+import json
+import os
+import random
+import sys
+import time
+from contextlib import contextmanager, suppress
+from unittest import mock
+
+from forerun.domain.measurement import Measurement, Sample
+from forerun.domain.workload import Limits, Workload
+from forerun.estimators.leap.attempt import Attempt
+from forerun.estimators.leap.forecast import forecast
+from forerun.estimators.leap.injection import GuestConfig, write_settings
+from forerun.estimators.leap.retries import next_orders
+from forerun.estimators.leap.trace import TraceReader
+from forerun.estimators.leap.truncated_loops import echoed
+from forerun.estimators.probing.context import ProbeSummary
+from forerun.guest import events, files, usage
+from forerun.guest.hooks import Hooks
+from forerun.guest.loop import HandoutCosts
+from forerun.guest.rewrite import compile_source
+from forerun.guest.runtime import Runtime
+from forerun.sandbox.job import Outcome
+
+_running = []
+sys.addaudithook(
+    lambda event, arguments: (
+        _running
+        and event == "open"
+        and _running[0].short_files.opened(arguments[0], arguments[2], _running[0].stack)
+    )
+)
+
+
+class Killed(BaseException):
+    pass
+
+
+class VirtualClock:
+    """With `noise`, each sleep is off by about that share, and the machine's speed wanders."""
+
+    def __init__(self, noise=0.0, seed=0):
+        self.now_s, self.deadline_s = 1.0, float("inf")
+        self._noise, self._random, self._wander = noise, random.Random(seed), 0.0
+
+    def sleep(self, seconds):
+        if self._noise:
+            kept = 0.5 ** (seconds / 2)
+            self._wander = kept * self._wander + (1 - kept**2) ** 0.5 * self._random.gauss(0, 0.5)
+            seconds *= max(1 + self._noise * (self._wander + self._random.gauss(0, 1)), 0.1)
+        self.now_s = min(self.now_s + seconds, self.deadline_s)
+        if self.now_s == self.deadline_s:
+            _running[0].trace.emit = lambda *_: None
+            raise Killed
+
+    @contextmanager
+    def installed(self):
+        readers = dict.fromkeys(("time", "monotonic", "perf_counter"), lambda: self.now_s)
+        with mock.patch.multiple(time, sleep=self.sleep, **readers):
+            yield
+
+
+def true_s(path):
+    clock = VirtualClock()
+    with clock.installed():
+        exec(compile(path.read_text(), str(path), "exec"), {"__name__": "job"})
+    return clock.now_s - 1
+
+
+def probe(path, budget_s, **noise):
+    clock, orders, count = VirtualClock(**noise), GuestConfig(), 0
+    clock.deadline_s = clock.now_s + budget_s
+    while orders:
+        count += 1
+        attempt = _attempt(path, path.parent.parent / f"{path.parent.name}-{count}", orders, clock)
+        orders = next_orders(attempt, clock.deadline_s - clock.now_s)
+    summary = ProbeSummary(
+        id="virtual",
+        machine="virtual",
+        workload=Workload(command=("python", path.name), cwd=path.parent, env={}),
+        limits=Limits(),
+        budget_s=budget_s,
+        sandbox="none",
+        probes=count,
+        cost_s=clock.now_s - 1,
+        ram_capacity_bytes=2**50,
+        cpu_capacity_cores=1,
+    )
+    return forecast(attempt, summary)
+
+
+def _attempt(path, channel, orders, clock):
+    channel.mkdir()
+    write_settings(channel, orders, clock.deadline_s)
+    settings = events.Settings(*json.loads((channel / events.SETTINGS_FILE).read_text()))
+    started_s, stopped = clock.now_s, "timeout"
+    with (
+        clock.installed(),
+        mock.patch.dict(os.environ),
+        mock.patch.dict(vars(builtins)),
+        mock.patch.dict(files._written, clear=True),
+        mock.patch.object(usage, "_numbers", lambda _, count: [0] * count),
+    ):
+        runtime = Runtime(str(channel), settings, time.monotonic)
+        Hooks(runtime, HandoutCosts(0, 0)).install()
+        runtime.code.files.add(str(path))
+        code = compile_source(path.read_bytes(), str(path), runtime)
+        _running.append(runtime)
+        try:
+            with suppress(Killed):
+                exec(code, {"__name__": "job"})
+                stopped = None
+        finally:
+            _running.clear()
+    trace = TraceReader(channel).read()
+    assert not trace.faults
+    trace.notes += [("short_result", place) for place in echoed(trace)]
+    return Attempt(
+        orders=orders,
+        outcome=_outcome(started_s, clock.now_s, stopped),
+        trace=trace,
+        started_s=started_s,
+        hung=False,
+        cut=False,
+        idle_s=0,
+        unentered=(),
+    )
+
+
+def _outcome(from_s, to_s, stopped):
+    unused = (
+        "disk_read_bytes",
+        "disk_written_bytes",
+        "gpu_fraction",
+        "vram_bytes",
+        "unified_bytes",
+    )
+    seen = Measurement(
+        exit_code=137 if stopped else 0,
+        wall_s=to_s - from_s,
+        cpu_cores=0,
+        peak_cpu_cores=0,
+        ram_bytes=1,
+        shared_memory_bytes=0,
+        gpus=(),
+        out_of_memory=False,
+        warnings=(),
+        **dict.fromkeys(unused),
+    )
+    totals = dict.fromkeys(("cpu_s", "cpu_wait_s", "copy_on_write_bytes", "written_bytes"), 0)
+    samples = tuple(Sample(at_s=at_s, ram_bytes=1, **totals) for at_s in (from_s, to_s))
+    return Outcome(
+        measurement=seen, samples=samples, output="", stopped=stopped, memory_limit_bytes=None
+    )
