@@ -32,7 +32,9 @@ class Leaper:
         self.runtime, self.loop, self.reread = runtime, loop, before.reread
         self.sampler = Sampler(runtime.clock, runtime.misses, loop, before.miss_s)
         self.policy = Policy(self.sampler.samples, loop.source.drifts)
-        self.horizon = Horizon(runtime, loop, ThresholdWatch(runtime.thresholds, before.thresholds))
+        self.horizon = Horizon(
+            runtime, loop, ThresholdWatch(runtime.thresholds, before.thresholds, loop)
+        )
         self.jumper = Jumper(runtime, self.horizon, self.sampler, before.written)
         self.held = loop.site.held or not runtime.settings.may_leap
         self.held |= workers.is_worker(runtime, loop.frame)
@@ -47,7 +49,7 @@ class Leaper:
         except Exception:  # Our fault must not become the job's.
             self.runtime.trace.fault(self.loop.site.file, self.loop.site.line)
             self.held = True
-            self.horizon.thresholds.release()
+            self.horizon.thresholds.release(position)
             size = self.policy.stride(self._situation()._replace(shape=Shape()))
         if self.leader:
             self.leader.tell(position, self.sampler.position - position, size)
@@ -61,7 +63,7 @@ class Leaper:
         if exhausted and position > sampler.position:
             self._record(position)
         sampler.position = position
-        self.horizon.thresholds.release()
+        self.horizon.thresholds.release(position)
         if self.leader:
             self.leader.close()
         try:
@@ -143,7 +145,7 @@ class Leaper:
         # Inner loops that leapt have seen to the thresholds.
         unsettled = not thresholds.settled and self.runtime.clock.leaps == loop.leaps
         if unsettled and not stale and not policy.stays(now):
-            stale = thresholds.take_over(loop.id, position, RARE_S / policy.pacer.rate_s())
+            stale = thresholds.take_over(position, RARE_S / policy.pacer.rate_s())
             for place in thresholds.slower_than(loop.bound) if loop.parent else ():
                 self.runtime.trace.note("unplaced_branch", *place)
             self.horizon.look(position, samples.rate_s())

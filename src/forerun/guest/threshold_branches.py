@@ -21,6 +21,7 @@ from . import growth
 from .clock import Clock
 from .costs import PeriodicBranch
 from .padding import Paddings
+from .running import RunningLoop
 from .syntax import CLOCK, called, is_costly, is_pure, name_of, names_in, walk
 
 AVERAGED_FIRINGS = 3  # a count that has been reset this often needs no help
@@ -48,6 +49,7 @@ class ThresholdBranch:
         self.sides: tuple[Any, Any] = 0, 0
         self.calls = self.fired = self.period = self.loop = 0
         self.forced: bool | None = None
+        self.due: dict[str, int] = {}  # the iteration at which it fires in a loop's next run
         self._answer, self._lag, self._use_s = False, 0, 0.0
         started_s = self.clock.read()
         for _ in range(100):
@@ -108,10 +110,15 @@ class Thresholds(dict[str, ThresholdBranch]):
 class ThresholdWatch:
     """The thresholds that one run of a loop meets."""
 
-    def __init__(self, thresholds: Thresholds, before: Counts) -> None:
+    def __init__(self, thresholds: Thresholds, before: Counts, loop: RunningLoop) -> None:
         self._all, self._before, self._counts = thresholds, before, dict(before)
-        self.periodics: dict[ThresholdBranch, PeriodicBranch] = {}
-        self.settled = False
+        self._loop = loop
+        self.periodics = {
+            branch: PeriodicBranch(-branch.due[loop.key], 1, branch.period)
+            for branch in thresholds.values()
+            if loop.key in branch.due
+        }
+        self.settled = bool(self.periodics)
         self._quiet: dict[ThresholdBranch, _Readings] = {}  # since the last firing
         # The latest stretch without a firing that shows a pace, and the firings before it.
         self._paced: dict[ThresholdBranch, tuple[_Readings, int]] = {}
@@ -129,7 +136,7 @@ class ThresholdWatch:
                         self._paced[branch] = readings, self._fired(branch)
             self._counts[branch] = branch.calls, branch.fired
 
-    def take_over(self, loop: int, position: int, least_period: float) -> bool:
+    def take_over(self, position: int, least_period: float) -> bool:
         """Fix each period. True if a branch has fired, so that the samples so far are mixed."""
         self.settled, mixed = True, False
         for branch in self._quiet:
@@ -142,7 +149,7 @@ class ThresholdWatch:
                 continue
             due, branch.period = timing
             if branch.period >= max(least_period, 2):
-                self.periodics[branch], branch.loop = PeriodicBranch(-due, 1, branch.period), loop
+                self.periodics[branch] = PeriodicBranch(-due, 1, branch.period)
                 mixed = mixed or fired > 0
         return mixed
 
@@ -151,11 +158,15 @@ class ThresholdWatch:
 
     def steer(self, position: int) -> None:
         for branch, periodic in self.periodics.items():
-            branch.forced = bool(periodic.fires(position, 1))
+            branch.forced, branch.loop = bool(periodic.fires(position, 1)), self._loop.id
 
-    def release(self) -> None:
-        for branch in self.periodics:
-            branch.forced = None
+    def release(self, position: int) -> None:
+        """An inner loop's branches keep their phase for its next run, until the outermost ends."""
+        for branch, periodic in self.periodics.items():
+            branch.forced = False
+            branch.due[self._loop.key] = periodic.next_fire(position) - position
+        for branch in () if self._loop.parent else self._all.values():
+            branch.forced, branch.due = None, {}
 
     def _fired(self, branch: ThresholdBranch) -> int:
         return branch.fired - self._before.get(branch, (0, 0))[1]
