@@ -3,19 +3,17 @@
 import argparse
 import json
 import os
-import platform
-import re
 import shutil
 import signal
 import sys
-import time
 from pathlib import Path
 
 from benchmarks import catalogue, report
 from benchmarks.catalogue import BenchmarkError, Job
 from benchmarks.parts import PARTS, Counts
+from benchmarks.runner import Runner
 from benchmarks.scoring import select
-from benchmarks.trials import Bench
+from benchmarks.tables import RESULTS, machine
 
 
 def parse(argv: list[str]) -> argparse.Namespace:
@@ -23,6 +21,7 @@ def parse(argv: list[str]) -> argparse.Namespace:
     add = parser.add_argument
     add("parts", nargs="*", metavar="PART", help=f"{', '.join(PARTS)} or all (default: accuracy)")
     add("--forerun", default="forerun", metavar="PATH", help="the command under test")
+    add("--baseline", metavar="PATH", help="another forerun, to score beside it")
     add("--python", default=sys.executable, metavar="PATH", help="the jobs' interpreter")
     add("--catalogue", type=Path, default=catalogue.BUNDLED, metavar="FILE", help="other jobs")
     add("--quick", action="store_true", help="four jobs, with one probe and one full run each")
@@ -31,7 +30,7 @@ def parse(argv: list[str]) -> argparse.Namespace:
     add("--repeats", type=int, metavar="N", help="full runs of each job (default: 2)")
     add("--pairs", type=int, default=6, metavar="N", help="pairs of runs in the overhead part")
     add("--truths", type=Path, nargs="+", default=[], metavar="FILE", help="reuse full runs")
-    add("--out", type=Path, metavar="FILE", help="append records here (default: results/)")
+    add("--out", type=Path, metavar="FILE", help="append records here, not in results/")
     args = parser.parse_args(argv)
     if unknown := set(args.parts) - {*PARTS, "all"}:
         parser.error(f"no such part: {', '.join(sorted(unknown))}")
@@ -70,33 +69,36 @@ def find(program: str, flag: str) -> str:
     return os.path.abspath(found)  # Following the link would leave a virtual environment.
 
 
-def machine() -> dict:
-    model = re.search(r"model name\s*: (.+)", Path("/proc/cpuinfo").read_text())
-    processor = model[1] if model else platform.machine()
-    return {"processor": processor, "cpus": len(os.sched_getaffinity(0))}
+def _run_name(args: argparse.Namespace) -> str:
+    """A run of some jobs must not replace the tables of a run of all."""
+    words = [] if args.catalogue == catalogue.BUNDLED else [args.catalogue.stem]
+    words += [*args.parts, "subset"] if args.quick or args.only else args.parts
+    return "-".join([*words, "compared"] if args.baseline else words)
 
 
 def measure(args: argparse.Namespace) -> Path:
     jobs = choose_jobs(args)
     needs_forerun = args.probes or "overhead" in args.parts
-    bench = Bench(
+    runner = Runner(
         forerun=find(args.forerun, "--forerun") if needs_forerun else args.forerun,
         python=Path(find(args.python, "--python")),
+        baseline=args.baseline and find(args.baseline, "--baseline"),
     )
     counts = Counts(probes=args.probes, repeats=args.repeats, pairs=args.pairs)
     earlier = read_records(args.truths)
-    out = args.out or Path(__file__).with_name("results") / time.strftime("%Y%m%d-%H%M%S.jsonl")
+    out = args.out or RESULTS / f"{_run_name(args)}.jsonl"
     out.parent.mkdir(parents=True, exist_ok=True)
     print(f"Records go to {out}", file=sys.stderr)
-    with out.open("a", buffering=1) as file:
+    with out.open("a" if args.out else "w", buffering=1) as file:
         for job in jobs:
             for size in job.sizes:
                 for truth in select(earlier, kind="truth", job=job.name, command=job.argv(size)):
                     print(json.dumps(truth), file=file)
         for part in args.parts:
-            for record in PARTS[part](bench, jobs, counts):
+            for record in PARTS[part](runner, jobs, counts):
                 print(json.dumps({"part": part, **record, **machine()}), file=file)
                 print(report.line(record), file=sys.stderr)
+                out.with_suffix(".md").write_text(report.markdown(read_records([out])))
     return out
 
 

@@ -31,6 +31,8 @@ class Job:
     stops_early: bool
     quick: bool
     prepare: str | None = None  # a command that makes the job's input
+    inputs: dict[str, Path] = field(default_factory=dict)  # ready files, by their place in `cwd`
+    stdin: str | None = None  # a file in `cwd`
     knobs: dict[str, int] = field(default_factory=dict)
     options: str = ""  # for `forerun predict`
     smaller: str = ""  # its arguments for the long size, with knobs

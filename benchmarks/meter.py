@@ -34,6 +34,7 @@ def run(
     environment: dict[str, str],
     sample: Callable[[int], None] | None = None,
     interval_s: float = SAMPLE_INTERVAL_S,
+    stdin: Path | None = None,
 ) -> Run:
     """`sample` is called with the command's process id for as long as it runs."""
     log: Log = []
@@ -47,13 +48,13 @@ def run(
         while sample and not done.wait(interval_s):
             sample(process.pid)
 
-    with tempfile.TemporaryFile() as stderr:
+    with tempfile.TemporaryFile() as stderr, open(stdin or os.devnull, "rb") as source:
         busy_before_s, started_s = _machine_busy_s(), time.monotonic()
         process = subprocess.Popen(
             argv,
             cwd=cwd,
             env=environment,
-            stdin=subprocess.DEVNULL,
+            stdin=source,
             stdout=subprocess.PIPE,
             stderr=stderr,
             start_new_session=True,

@@ -1,16 +1,18 @@
 """Show records: one line as each arrives, and Markdown tables for many."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
-from benchmarks import reach, scoring
-from benchmarks.reach import PERCENT, RATIO, SIGNED
+from benchmarks import comparison, scoring, targets
 from benchmarks.scoring import JobScore, middle
+from benchmarks.tables import table
+from benchmarks.targets import PERCENT, RATIO, SIGNED, show
 
 MIB = 2**20
 
 
 def line(record: dict) -> str:
-    text = f"{record['job']:<16} {record['kind']:<10} {record.get('size', ''):<8}"
+    who = record.get("program", record["kind"])
+    text = f"{record['job']:<16} {who:<10} {record.get('size', ''):<8}"
     text += f" {record['wall_s']:7.2f} s"
     if record.get("error"):
         return f"{text}  REFUSED {record['error']['code']}: {_last(record['error']['message'])}"
@@ -28,29 +30,33 @@ def line(record: dict) -> str:
 
 
 def markdown(records: list[dict]) -> str:
+    compared = any(record.get("program") == "baseline" for record in records)
+    side_by_side = comparison.markdown(records) if compared else ""
+    records = [record for record in records if record.get("program") != "baseline"]
     jobs = scoring.job_scores(records, "full")
     failures = [r for r in records if r["exit_code"] and "forecast" not in r]
     sections = [
         *(f"- {r['cpus']} cores of {r['processor']}\n" for r in _machines(records)),
-        _table("Reach", "figure|measured|target|met|first tenth", _reach_rows(records)),
-        _table(
+        side_by_side,
+        table("Targets", "figure|measured|target|met|first tenth", _target_rows(records)),
+        table(
             "Jobs",
             "job|true s|noise|forecast s|time error|in range|first tenth"
             "|true MiB|RAM error|least headroom|confidence|probe s",
             map(_job_row, jobs + scoring.job_scores(records, "long")),
         ),
-        _table(
+        table(
             "Methods on a long job",
             "job|method|cost s|share of the job|time error|in range|RAM error|CPU error|outcome",
             _method_rows(records),
         ),
-        _table("Phases", "job|phase|true s|forecast s|error", _phase_rows(jobs)),
-        _table(
+        table("Phases", "job|phase|true s|forecast s|error", _phase_rows(jobs)),
+        table(
             "Probe cost at 100 times the length",
             "job|over the usual cost",
-            ([name, _show(x, RATIO)] for name, x in scoring.cost_ratios(records).items()),
+            ([name, show(x, RATIO)] for name, x in scoring.cost_ratios(records).items()),
         ),
-        _table(
+        table(
             "Runs that failed, and are left out",
             "job|run|exit status",
             ([r["job"], r["kind"], str(r["exit_code"])] for r in failures),
@@ -63,14 +69,14 @@ def _machines(records: list[dict]) -> Iterable[dict]:
     return {(r["cpus"], r["processor"]): r for r in records if "cpus" in r}.values()
 
 
-def _reach_rows(records: list[dict]) -> Iterable[list[str]]:
-    for figure in reach.figures(records):
+def _target_rows(records: list[dict]) -> Iterable[list[str]]:
+    for figure in targets.figures(records):
         target = ""
         for sign, limit in (("≤", figure.at_most), ("≥", figure.at_least)):
             if limit is not None:
-                target = f"{sign} {_show(limit, figure.style)}"
+                target = f"{sign} {show(limit, figure.style)}"
         met = "" if figure.value is None else {True: "yes", False: "**no**", None: ""}[figure.met]
-        measured, baseline = (_show(x, figure.style) for x in (figure.value, figure.baseline))
+        measured, baseline = (show(x, figure.style) for x in (figure.value, figure.baseline))
         yield [figure.name, measured, target, met, baseline]
 
 
@@ -79,16 +85,16 @@ def _job_row(job: JobScore) -> list[str]:
     return [
         job.name + (" (on its range)" if job.stops_early else ""),
         f"{job.wall_s:.1f}",
-        _show(job.noise, PERCENT),
-        _show(middle(values_s), "{:.1f}"),
-        ", ".join(_show(error, SIGNED) for error in job.time_errors()),
+        show(job.noise, PERCENT),
+        show(middle(values_s), "{:.1f}"),
+        ", ".join(show(error, SIGNED) for error in job.time_errors()),
         f"{sum(job.ranges_hold())}/{len(job.probes)}",
-        _show(job.baseline_time_error(), "{:+.0%}"),
+        show(job.baseline_time_error(), "{:+.0%}"),
         f"{job.ram_bytes / MIB:.0f}",
-        _show(middle(job.ram_errors()), SIGNED),
-        _show(min(job.ram_headrooms(), default=None), SIGNED),
+        show(middle(job.ram_errors()), SIGNED),
+        show(min(job.ram_headrooms(), default=None), SIGNED),
         ", ".join(dict.fromkeys(level or "refused" for level in job.forecast("confidence"))),
-        _show(job.cost_s, "{:.1f}"),
+        show(job.cost_s, "{:.1f}"),
     ]
 
 
@@ -102,11 +108,11 @@ def _method_rows(records: list[dict]) -> Iterable[list[str]]:
                 job.name,
                 run.get("name", "default"),
                 f"{run['wall_s']:.0f}",
-                _show(run["wall_s"] / job.wall_s, PERCENT),
-                _show(scoring.error(said.get("wall_s"), job.wall_s), SIGNED),
+                show(run["wall_s"] / job.wall_s, PERCENT),
+                show(scoring.error(said.get("wall_s"), job.wall_s), SIGNED),
                 "yes" if scoring.holds(said.get("wall_s"), job.wall_s) else "no",
-                _show(scoring.error(said.get("ram_bytes"), job.ram_bytes), SIGNED),
-                _show(scoring.error(said.get("cpu_cores"), cores), SIGNED),
+                show(scoring.error(said.get("ram_bytes"), job.ram_bytes), SIGNED),
+                show(scoring.error(said.get("cpu_cores"), cores), SIGNED),
                 said.get("evidence", {}).get("outcome") or "",
             ]
 
@@ -116,20 +122,8 @@ def _phase_rows(jobs: list[JobScore]) -> Iterable[list[str]]:
         for name, (true_s, forecast_s) in job.phases_s().items():
             error = "not named" if job.probes else ""
             if forecast_s is not None:
-                error = _show(forecast_s / true_s - 1, SIGNED)
-            yield [job.name, name, f"{true_s:.1f}", _show(forecast_s, "{:.1f}"), error]
-
-
-def _table(title: str, header: str, rows: Iterable[Sequence[str]]) -> str:
-    names = header.split("|")
-    lines = [f"| {' | '.join(row)} |\n" for row in (names, ["---"] * len(names), *rows)]
-    return f"## {title}\n\n{''.join(lines)}" if len(lines) > 2 else ""
-
-
-def _show(value: float | None, style: str) -> str:
-    if value is None:
-        return ""
-    return "miss" if value == scoring.MISS else style.format(value)
+                error = show(forecast_s / true_s - 1, SIGNED)
+            yield [job.name, name, f"{true_s:.1f}", show(forecast_s, "{:.1f}"), error]
 
 
 def _range(estimate: dict, unit: float) -> str:

@@ -66,7 +66,7 @@ class JobScore:
 
     @property
     def wall_s(self) -> float:
-        return fmean(truth["wall_s"] for truth in self.truths)
+        return median(truth["wall_s"] for truth in self.truths)
 
     @property
     def ram_bytes(self) -> float:
@@ -74,7 +74,7 @@ class JobScore:
 
     @property
     def noise(self) -> float | None:
-        """The gap between the slowest and the fastest full run, over their mean."""
+        """The gap between the slowest and the fastest full run, over their median."""
         walls_s = [truth["wall_s"] for truth in self.truths]
         return (max(walls_s) - min(walls_s)) / self.wall_s if len(walls_s) > 1 else None
 

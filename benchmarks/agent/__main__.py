@@ -7,8 +7,9 @@ from pathlib import Path
 
 from benchmarks.__main__ import find
 from benchmarks.agent import learning, speed, variants
-from benchmarks.agent.desk import Desk
+from benchmarks.agent.workspace import Workspace
 from benchmarks.catalogue import BenchmarkError
+from benchmarks.tables import saved_output
 
 PARTS = {
     "variants": variants.agent,
@@ -29,15 +30,16 @@ def main() -> None:
     if unknown := set(args.parts) - set(PARTS):
         parser.error(f"no such part: {', '.join(sorted(unknown))}")
     python = Path(find(args.python, "--python"))
-    desk = Desk(args.folder.absolute(), find(args.forerun, "--forerun"), python)
+    workspace = Workspace(args.folder.absolute(), find(args.forerun, "--forerun"), python)
     out = args.folder / "records.jsonl"
     with out.open("a", buffering=1) as file:
         for part in args.parts:
-            for record in PARTS[part](desk, args.seed):
+            for record in PARTS[part](workspace, args.seed):
                 print(json.dumps(record), file=file)
     records = [json.loads(line) for line in out.read_text().splitlines()]
-    print(*variants.table(records), sep="\n")
-    print(*(f"\n{r['figure']}: {r['shown']}" for r in records if "figure" in r), sep="")
+    with saved_output("agent"):
+        print(*variants.table(records), sep="\n")
+        print(*(f"\n{r['figure']}: {r['shown']}" for r in records if "figure" in r), sep="")
 
 
 if __name__ == "__main__":

@@ -7,17 +7,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from statistics import fmean
 
-from benchmarks.agent.desk import Desk
+from benchmarks.agent.workspace import Workspace
 
 JOB = ("--", "python", "factory.py", "--days", "200")
 QUIET_RUNS = 6
 SLOW_RUNS = 3
 
 
-def measure(desk: Desk, _seed: int) -> Iterator[dict]:
+def measure(workspace: Workspace, _seed: int) -> Iterator[dict]:
     def turn() -> tuple[float, float]:
-        forecast = desk.predict("learning", *JOB, folder="operations")["forecast"]
-        log = desk.call("learning", "run", *JOB, folder="operations")
+        forecast = workspace.predict("learning", *JOB, folder="operations")["forecast"]
+        log = workspace.call("learning", "run", *JOB, folder="operations")
         return forecast["wall_s"]["value"], log.wall_s
 
     with _one_core():

@@ -5,7 +5,7 @@ import random
 from collections.abc import Iterator
 from statistics import median
 
-from benchmarks.agent.desk import Desk
+from benchmarks.agent.workspace import Workspace
 
 JOB = ("--", "python", "mlp.py", "3")
 ENTRIES = 100_000
@@ -13,23 +13,25 @@ SACCT_ROWS = 1_000_000
 _HEADER = "JobID|JobName|State|NCPUS|NTasks|Start|End|Timelimit|Elapsed|TotalCPU|ReqMem|MaxRSS\n"
 
 
-def measure(desk: Desk, seed: int) -> Iterator[dict]:
+def measure(workspace: Workspace, seed: int) -> Iterator[dict]:
     def recall_s(*words: str) -> float:
-        runs = [desk.call("speed", "predict", *words, folder="vision") for _ in range(7)]
+        runs = [workspace.call("speed", "predict", *words, folder="vision") for _ in range(7)]
         return median(run.wall_s for run in runs)
 
-    yield _figure("a probe", desk.predict("speed", *JOB, folder="vision")["cost_s"], "s")
+    yield _figure("a probe", workspace.predict("speed", *JOB, folder="vision")["cost_s"], "s")
     yield _figure("the same job again", recall_s("--method", "recall", *JOB), "s")
-    header, marks, probe = (line for _, line in desk.call("speed", "history", "export").log[:3])
-    with (desk.root / "many.jsonl").open("w") as file:
+    header, marks, probe = (
+        line for _, line in workspace.call("speed", "history", "export").log[:3]
+    )
+    with (workspace.root / "many.jsonl").open("w") as file:
         print(header, marks, sep="\n", file=file)
         for n in range(ENTRIES):  # Real runs are never evicted, and these are all of one job.
             run = {**json.loads(probe), "id": f"{n:012x}", "kind": "run", "at_s": n + 1.0}
             print(json.dumps(run), file=file)
-    desk.call("speed", "history", "import", str(desk.root / "many.jsonl"))
+    workspace.call("speed", "history", "import", str(workspace.root / "many.jsonl"))
     yield _figure("… with 100,000 entries", recall_s("--method", "recall", *JOB), "s")
-    _write_sacct(desk.root / "sacct.txt", random.Random(seed))
-    run = desk.call("speed", "history", "import", str(desk.root / "sacct.txt"))
+    _write_sacct(workspace.root / "sacct.txt", random.Random(seed))
+    run = workspace.call("speed", "history", "import", str(workspace.root / "sacct.txt"))
     yield _figure("import of 1,000,000 sacct rows, each a job", run.wall_s, "s")
     yield _figure("… its peak memory", run.largest_rss_bytes / 1e6, "MB")
     yield _figure("--name among those", recall_s("--name", "job_7"), "s")

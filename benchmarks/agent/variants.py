@@ -7,7 +7,7 @@ from itertools import product
 from statistics import fmean, median
 
 from benchmarks import scoring
-from benchmarks.agent.desk import Desk
+from benchmarks.agent.workspace import Workspace
 
 EPOCHS = (2, 3, 4, 6)
 GRIDS = (
@@ -34,31 +34,31 @@ def in_order(seed: int) -> list[tuple[str, list[str]]]:
     return every
 
 
-def agent(desk: Desk, seed: int) -> Iterator[dict]:
+def agent(workspace: Workspace, seed: int) -> Iterator[dict]:
     """The agent never sees a truth. Each follows its forecast, unless the folder has it already."""
-    lines = (desk.root / "records.jsonl").read_text().splitlines()
+    lines = (workspace.root / "records.jsonl").read_text().splitlines()
     truths = {tuple(r["command"]): r["truth"] for r in map(json.loads, lines) if "truth" in r}
     for folder, command in in_order(seed):
-        answer = desk.predict(f"agent-{seed}", "--", *command, folder=folder)
-        truth = truths.get(tuple(command)) or desk.truth(command, folder)
+        answer = workspace.predict(f"agent-{seed}", "--", *command, folder=folder)
+        truth = truths.get(tuple(command)) or workspace.truth(command, folder)
         yield {"arm": "agent", "command": command, **answer, "truth": truth}
 
 
-def llm(desk: Desk, seed: int) -> Iterator[dict]:
+def llm(workspace: Workspace, seed: int) -> Iterator[dict]:
     """Retrieval draws on the probes that the agent had made by the same point."""
-    lines = [line for _, line in desk.call(f"agent-{seed}", "history", "export").log]
+    lines = [line for _, line in workspace.call(f"agent-{seed}", "history", "export").log]
     entries = [json.loads(line) for line in lines]
     for folder, command in in_order(seed):
         for arm in ("zero-shot", "rag"):
-            answer = desk.predict("llm", "--method", arm, "--", *command, folder=folder)
+            answer = workspace.predict("llm", "--method", arm, "--", *command, folder=folder)
             yield {"arm": arm, "command": command, **answer}
         made = [
             line
             for line, entry in zip(lines, entries, strict=True)
             if entry.get("kind") == "probe" and entry["words"] == command
         ]
-        (desk.root / "step.jsonl").write_text("\n".join([lines[0], *made]))
-        desk.call("llm", "history", "import", str(desk.root / "step.jsonl"))
+        (workspace.root / "step.jsonl").write_text("\n".join([lines[0], *made]))
+        workspace.call("llm", "history", "import", str(workspace.root / "step.jsonl"))
 
 
 def table(records: list[dict]) -> Iterator[str]:

@@ -12,6 +12,8 @@ import time
 from pathlib import Path
 from statistics import fmean, median
 
+from benchmarks.tables import saved_output
+
 HERE = Path(__file__).parents[1]
 # Each takes 10 to 50 s. A deadline is a multiple of the job's own time with no limit.
 JOBS = {
@@ -151,4 +153,5 @@ os.environ["PATH"] = f"{arguments.python.absolute().parent}:{os.environ['PATH']}
 with tempfile.TemporaryDirectory(dir="/var/tmp") as scratch:
     os.environ["FORERUN_HOME"] = f"{scratch}/state"
     os.chdir(scratch)
-    {"deadlines": deadlines, "sweep": sweep}[arguments.part](arguments.only)
+    with saved_output(f"plans-{arguments.part}{'-subset' if arguments.only else ''}"):
+        {"deadlines": deadlines, "sweep": sweep}[arguments.part](arguments.only)

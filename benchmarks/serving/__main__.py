@@ -16,6 +16,8 @@ from statistics import quantiles
 
 import psutil
 
+from benchmarks.tables import saved_output
+
 CLIENTS = 16
 HEADERS = {"Authorization": "Bearer t", "Content-Type": "application/json", "A2A-Version": "1.0"}
 
@@ -116,7 +118,7 @@ def states(server, tasks):
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--python", type=Path, help="one with torch, for a job of many files")
 python = parser.parse_args().python
-with tempfile.TemporaryDirectory(dir="/var/tmp") as scratch:
+with tempfile.TemporaryDirectory(dir="/var/tmp") as scratch, saved_output("serving"):
     Path(scratch, "jobs").mkdir()
     for n in range(CLIENTS):
         Path(scratch, f"jobs/job{n}.py").write_text("import json, time; time.sleep(0.1)")

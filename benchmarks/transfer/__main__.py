@@ -12,6 +12,7 @@ from statistics import median
 
 import numpy as np
 
+from benchmarks.tables import saved_output
 from forerun.machines.default.training import train
 from forerun.machines.interface import predict
 from forerun.machines.records import from_rows
@@ -101,4 +102,5 @@ if __name__ == "__main__":
         os.chdir(folder)
         os.environ["FORERUN_HOME"] = f"{folder}/home"
         for name in chosen:
-            parts[name]()
+            with saved_output(f"transfer-{name}"):
+                parts[name]()

@@ -7,7 +7,7 @@ import pytest
 
 sys.path.insert(0, str(Path(__file__).parents[2]))  # The benchmark is not an installed package.
 
-from benchmarks import catalogue, meter, reach, report, scoring
+from benchmarks import catalogue, comparison, meter, report, scoring, targets
 
 
 def truth(wall_s, *, size="full", ram_bytes=1000, stops_early=False):
@@ -32,6 +32,7 @@ def probe(value, low, high, *, part="accuracy", size="full", cost_s=10.0):
     return {
         "part": part,
         "kind": "probe",
+        "program": "forerun",
         "job": "job",
         "size": size,
         "command": [size],
@@ -40,6 +41,7 @@ def probe(value, low, high, *, part="accuracy", size="full", cost_s=10.0):
         "phases_where": {"train": "job.py:7"},
         "forecast": {
             "confidence": "high",
+            "evidence": {"iterations_skipped": 9},
             "wall_s": {"value": value, "low": low, "high": high},
             "ram_bytes": {"value": 1020, "low": 1000, "high": 1100},
             "phases": [{"where": "job.py:5", "wall_s": 60.0, "parts": [inner]}],
@@ -48,7 +50,7 @@ def probe(value, low, high, *, part="accuracy", size="full", cost_s=10.0):
 
 
 def figure(records, name):
-    (found,) = [figure for figure in reach.figures(records) if figure.name.startswith(name)]
+    (found,) = [figure for figure in targets.figures(records) if figure.name.startswith(name)]
     return found
 
 
@@ -127,3 +129,13 @@ def test_every_phase_of_the_catalogue_names_a_loop():
             file, number = phase.where.split(":")
             line = (job.folder / file).read_text().splitlines()[int(number) - 1]
             assert line.lstrip().startswith(("for ", "while ", "env.run(")), phase
+
+
+def test_two_programs_are_scored_apart_and_on_the_same_jobs():
+    ours, theirs = probe(105, 90, 120), probe(50, 45, 55) | {"program": "baseline"}
+    only_ours = [record | {"job": "other"} for record in (truth(1), ours)]
+
+    tables = comparison.markdown([truth(100), theirs, ours, *only_ours])
+
+    assert "| time error, median | 5.0% | 50.0% |" in tables
+    assert "| … yet more than 25% out | 0 | 1 |" in tables

@@ -16,13 +16,15 @@ from benchmarks.memory import MemoryMeter, children, read_numbers
 
 
 @dataclass(frozen=True, kw_only=True)
-class Bench:
+class Runner:
     forerun: str
     python: Path
+    baseline: str | None = None  # another forerun, to probe the same jobs
 
     def truth(self, job: Job, size: str) -> dict:
         with self._scratch(job) as (cwd, environment), closing(MemoryMeter()) as memory:
-            run = meter.run(memory.wrap(job.argv(size)), cwd, environment, memory.sample)
+            argv, stdin = memory.wrap(job.argv(size)), job.stdin and cwd / job.stdin
+            run = meter.run(argv, cwd, environment, memory.sample, stdin=stdin)
             memory.finish(run.largest_rss_bytes)
         return _record("truth", job, size, run) | {
             "ram_bytes": memory.peak_bytes,
@@ -30,15 +32,23 @@ class Bench:
             "phases_s": {p.name: meter.time_before_lines_s(run.log, p.ends) for p in job.phases},
         }
 
-    def probe(self, job: Job, size: str, arguments: list[str] | None = None) -> dict:
+    @property
+    def programs(self) -> dict[str, str]:
+        return {"forerun": self.forerun} | ({"baseline": self.baseline} if self.baseline else {})
+
+    def probe(
+        self, job: Job, size: str, arguments: list[str] | None = None, program: str = "forerun"
+    ) -> dict:
+        words = ["predict", "--json", *(arguments or job.predict_arguments(size))]
         with self._scratch(job) as (cwd, environment):
-            argv = [self.forerun, "predict", "--json", *(arguments or job.predict_arguments(size))]
-            run = meter.run(argv, cwd, environment)
+            stdin = job.stdin and cwd / job.stdin
+            run = meter.run([self.programs[program], *words], cwd, environment, stdin=stdin)
         try:
             answer = json.loads("\n".join(line for _, line in run.log))
         except ValueError:
             answer = {"error": {"code": "no-json", "message": run.stderr_tail}}
         return _record("probe", job, size, run) | {
+            "program": program,
             "forecast": None if "error" in answer else answer,
             "error": answer.get("error"),
             "phases_where": {phase.name: phase.where for phase in job.phases},
@@ -85,6 +95,8 @@ class Bench:
                 "FORERUN_HOME": f"{root}/state",  # so that no answer is recalled
             }
             cwd, environment = copy / job.cwd, os.environ | overrides
+            for place, source in job.inputs.items():
+                _put(source, cwd / place)
             if job.prepare:
                 made = meter.run(["sh", "-c", job.prepare], cwd, environment)
                 if made.exit_code:
@@ -93,6 +105,23 @@ class Bench:
                     )
                 os.sync()  # Writing it out later would slow the job.
             yield cwd, environment
+
+
+def _put(source: Path, place: Path) -> None:
+    place.parent.mkdir(parents=True, exist_ok=True)
+    if source.is_dir():
+        shutil.copytree(source, place, copy_function=_link, dirs_exist_ok=True)
+    else:
+        place.unlink(missing_ok=True)
+        _link(source, place)
+
+
+def _link(source: Path, place: Path) -> None:
+    """A copy would still be going to disk while the job is timed."""
+    try:
+        os.link(source, place)
+    except OSError:  # It is on another file system.
+        shutil.copy(source, place)
 
 
 class _OwnUse:

@@ -13,7 +13,7 @@ from benchmarks.memory import MemoryMeter
 JOBS = Path(__file__).parent.parent / "jobs"
 
 
-class Desk:
+class Workspace:
     def __init__(self, root: Path, forerun: str, python: Path) -> None:
         self.root, self._forerun = root, forerun
         shutil.copytree(JOBS, root / "jobs", dirs_exist_ok=True)

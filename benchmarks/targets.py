@@ -25,6 +25,12 @@ class Figure:
         return None if self.at_least is None else self.value >= self.at_least
 
 
+def show(value: float | None, style: str) -> str:
+    if value is None:
+        return ""
+    return "miss" if value == scoring.MISS else style.format(value)
+
+
 def figures(records: list[dict]) -> list[Figure]:
     """Those that the records allow."""
     jobs = scoring.job_scores(records, "full")
