@@ -3,19 +3,29 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from forerun.domain.version import __version__ as __version__
 from forerun.report import display
 
 if TYPE_CHECKING:
-    from forerun.api.jobs import predict, run
-    from forerun.api.plans import plan
+    from forerun.api import plan, predict, run, sweep
     from forerun.domain.errors import ForerunError
     from forerun.domain.forecast import Forecast
     from forerun.domain.measurement import Measurement
-    from forerun.domain.plans import Plan
+    from forerun.domain.plans import Plan, Sweep
     from forerun.history_api import History
 
-__all__ = ["Forecast", "ForerunError", "History", "Measurement", "Plan", "plan", "predict", "run"]
-__version__ = "0.1.0"
+__all__ = [
+    "Forecast",
+    "ForerunError",
+    "History",
+    "Measurement",
+    "Plan",
+    "Sweep",
+    "plan",
+    "predict",
+    "run",
+    "sweep",
+]
 
 display.register()
 
@@ -25,9 +35,8 @@ _HOMES = {
     "History": "forerun.history_api",
     "Measurement": "forerun.domain.measurement",
     "Plan": "forerun.domain.plans",
-    "plan": "forerun.api.plans",
-    "predict": "forerun.api.jobs",
-    "run": "forerun.api.jobs",
+    "Sweep": "forerun.domain.plans",
+    **dict.fromkeys(("plan", "predict", "run", "sweep"), "forerun.api"),
 }
 
 if not TYPE_CHECKING:  # A type checker that saw this would accept any misspelt name.

@@ -4,12 +4,13 @@ import os
 import platform
 from collections.abc import Iterator
 
-from forerun import __version__
-from forerun.api.jobs import require_linux
-from forerun.config import read_policy, settings_path
+from forerun.config import settings_path
 from forerun.domain.checkup import Check, Checkup
-from forerun.domain.errors import ForerunError
+from forerun.domain.errors import ForerunError, require_linux
 from forerun.domain.units import GIB, format_bytes
+from forerun.domain.version import __version__
+from forerun.requests.options import read_options
+from forerun.requests.request import policy_of
 
 _BACKENDS = {
     "namespaces": "A job writes to throw-away overlays, and has its own processes and network.",
@@ -98,7 +99,7 @@ def _gpus() -> Iterator[Check]:
 
 def _settings() -> Check:
     try:
-        policy = read_policy({})
+        policy = policy_of(read_options({}))
     except ForerunError as error:
         remedy = "Correct or remove that setting; `forerun predict` stops at it."
         return Check(name="settings", works=False, detail=error.message, remedy=remedy)

@@ -1,8 +1,13 @@
 import pytest
 
-from forerun.config import read_policy
 from forerun.domain.errors import UsageError
 from forerun.domain.workload import Policy
+from forerun.requests.options import read_options
+from forerun.requests.request import policy_of
+
+
+def read_policy(given):
+    return policy_of(read_options(given))
 
 
 @pytest.fixture(autouse=True)

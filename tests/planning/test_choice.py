@@ -9,10 +9,11 @@ from forerun.domain.forecast import Estimate, Evidence
 from forerun.domain.measurement import GpuUse
 from forerun.domain.notices import Notice
 from forerun.domain.plans import Price
-from forerun.domain.workload import Constraints, Limits
+from forerun.domain.workload import Limits
 from forerun.planning.choice import choose
 from forerun.planning.goal import CandidateMachine, Goal
-from forerun.requests.goals import goal_from, prices_from
+from forerun.requests.options import read_options
+from forerun.requests.prices import prices_from
 from forerun.schedulers.slurm import Slurm
 
 GIB = 2**30
@@ -92,7 +93,7 @@ def test_of_two_boards_with_the_same_limit_the_faster_wins(site, forecast):
 )
 def test_a_bare_number_is_refused_where_few_would_mean_seconds(given):
     with pytest.raises(ForerunError, match="has no unit"):
-        goal_from(given, Limits(), Constraints())
+        read_options(given)
 
 
 def test_margins(site, forecast):
@@ -182,4 +183,4 @@ def test_prices():
     }
     for wrong in (["0,04"], ["-1"], ["1", "2"], ["x:ram=1,core=2"]):
         with pytest.raises(ForerunError, match="price"):
-            prices_from(wrong)
+            read_options({"prices": wrong})

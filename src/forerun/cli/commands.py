@@ -1,11 +1,11 @@
 """The commands and their options."""
 
 import sys
+from contextlib import ExitStack
 from typing import Any
 
 import click
 
-from forerun import __version__
 from forerun.cli import options as shared
 from forerun.cli.fleet import fleet
 from forerun.cli.history import history
@@ -13,10 +13,12 @@ from forerun.cli.machine import machine
 from forerun.cli.model import model
 from forerun.cli.outputs import check_output
 from forerun.cli.pages import page_writer
-from forerun.cli.planning import answer, plan, planned_aloud, sweep
+from forerun.cli.planning import answer, plan, show_plan_briefly, sweep
 from forerun.cli.serve import serve
 from forerun.cli.signals import unwind_on_termination
 from forerun.domain.errors import UsageError
+from forerun.domain.plans import Plan
+from forerun.domain.version import __version__
 
 
 @click.group(
@@ -40,20 +42,8 @@ def forerun(context: click.Context) -> None:
 @forerun.command(
     context_settings=shared.TAKES_A_JOB, short_help="Forecast a job's time and memory."
 )
-@shared.job_and_allocation
-@shared.sizes_and_method
-@shared.probing
-@shared.via
-@click.option("--min-confidence", metavar="LEVEL", help="Probe again until it is medium or high.")
-@click.option(
-    "--background/--no-background",
-    default=None,
-    help="Go on with a probe that outlasts its budget, to fill the history.",
-)
-@click.option("--on", metavar="MACHINE", multiple=True, help="Forecast for a known machine.")
-@click.option("--model", metavar="FILE", help="With --on, a trained model to carry it by.")
-@click.option("--strategy", metavar="1|2|3", help="How ecvss leaps over its grid (default 3).")
-@click.option("--sample-step", metavar="N", help="The step of ecvss's samples (default 1000).")
+@shared.flags_of("predict")
+@shared.command
 @shared.as_json
 @shared.report
 @click.option("--explain", is_flag=True, help="Also show the route taken, and the evidence.")
@@ -75,19 +65,19 @@ def predict(
     """
     from datetime import datetime
 
-    from forerun.api import jobs
+    from forerun import api
     from forerun.report.as_json import forecasts_json
     from forerun.report.forecast import forecast_text
     from forerun.report.progress import live_progress
 
     if report and len(on) > 1:
         raise UsageError("--report is for one machine. `forerun plan --report` compares several.")
-    write_page = page_writer(report, command, options)
+    write_page = page_writer(report, command, options | {"on": on})
     unwind_on_termination()
     with live_progress(sys.stderr) as on_progress:
         found = []
         for target in on or [None]:
-            found.append(jobs.predict(command, on=target, on_progress=on_progress, **options))
+            found.append(api.predict(command, on=target, on_progress=on_progress, **options))
             options["fresh"] = False  # One probe serves every machine.
     if command:  # So this is Linux.
         from forerun.requests.piped_input import with_piped_input
@@ -104,23 +94,10 @@ def predict(
 @forerun.command(
     context_settings=shared.TAKES_A_JOB, short_help="Run a job for real and measure it."
 )
-@shared.job_and_allocation
-@click.option("--deadline", metavar="TIME", help="Plan for this deadline, and enforce the plan.")
-@click.option(
-    "--rerun-on-oom",
-    is_flag=True,
-    help="If it runs out of memory, start it again with twice as much, up to three times.",
-)
+@shared.flags_of("run")
+@shared.command
 @click.option("--json-file", metavar="FILE", help="Write the measurement to FILE as JSON.")
-def run(
-    command: tuple[str, ...],
-    deadline: str | None,
-    rerun_on_oom: bool,
-    json_file: str | None,
-    name: str | None,
-    history: bool | None,
-    **allocation: Any,
-) -> int:
+def run(json_file: str | None, **arguments: Any) -> int:
     """Run COMMAND for real, with its own input, output and signals; measure and remember it.
 
     Exits as the job did, or with 125 for a failure of forerun's own.
@@ -130,17 +107,25 @@ def run(
       forerun run --memory 4G --json-file used.json -- python train.py
       forerun run --deadline 10m -- python train.py
     """
-    from forerun.api import jobs
+    from forerun import local
     from forerun.report import outputs
     from forerun.report.countdown import countdown
-    from forerun.requests.values import limits_from, workload_from
 
     check_output("json_file")
-    workload, limits = workload_from(command, None, None), limits_from(**allocation)
-    if deadline is not None:
-        workload, limits = planned_aloud(workload, limits, deadline, name, history)
-    for measurement in jobs.runs(workload, limits, name, history, countdown, rerun=rerun_on_oom):
-        outputs.report_run(measurement, json_file)
+    with ExitStack() as planning:
+        if arguments["deadline"] is not None:
+            from forerun.report.progress import live_progress
+            from forerun.requests.piped_input import refuse_piped_input
+
+            refuse_piped_input()
+            arguments["on_progress"] = planning.enter_context(live_progress(sys.stderr))
+
+        def on_plan(found: Plan) -> None:
+            planning.close()
+            show_plan_briefly(found)
+
+        for measurement in local.runs(arguments, countdown, on_plan):
+            outputs.report_run(measurement, json_file)
     return measurement.exit_code
 
 

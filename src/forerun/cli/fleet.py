@@ -21,13 +21,12 @@ _cluster = shared.together(
     click.option("--node", "only", metavar="NAME", multiple=True, help="Only these nodes."),
     click.option("--wait", default="60s", metavar="TIME", help="For a busy node (default 60s)."),
 )
-_goal = shared.together(
-    click.option("--deadline", metavar="TIME", help="The job must end within, say, 2h."),
-    click.option("--risk", metavar="SHARE", help="The accepted chance of being late (5%)."),
-    shared.prices,
-    shared.job_and_allocation,
-    shared.probing,
+_probing = shared.flags(
+    *("cpus", "memory", "gpus", "name", "history"),
+    *("budget", "fresh", "network", "leap_with_network", "sandbox"),
 )
+_goal = shared.together(shared.flags("deadline", "risk", "prices"), _probing, shared.command)
+_sizes_and_method = shared.flags("workload", "knobs", "dataset", "method")
 
 
 def _joined(options: dict[str, Any]) -> "AbstractContextManager[Fleet]":
@@ -83,9 +82,9 @@ def calibrate(command: tuple[str, ...], name: str | None, as_json: bool, **optio
 
 @fleet.command(context_settings=shared.TAKES_A_JOB)
 @_cluster
-@shared.job_and_allocation
-@shared.sizes_and_method
-@shared.probing
+@_probing
+@shared.command
+@_sizes_and_method
 @shared.as_json
 def predict(as_json: bool, **options: Any) -> int:
     """Forecast COMMAND on one node of each kind of hardware."""
@@ -104,7 +103,7 @@ def predict(as_json: bool, **options: Any) -> int:
 @fleet.command(context_settings=shared.TAKES_A_JOB)
 @_cluster
 @_goal
-@shared.sizes_and_method
+@_sizes_and_method
 @shared.as_json
 def plan(as_json: bool, **options: Any) -> None:
     """Find the node on which COMMAND meets its deadline at least cost."""

@@ -1,9 +1,11 @@
-"""Options that several commands share."""
+"""Flags: those of requests, made from their declarations, and others that commands share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import click
+
+from forerun.requests.options import SPECS
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -20,6 +22,26 @@ def together(*decorators: Callable[[Any], Any]) -> Callable[[Command], Command]:
     return decorate
 
 
+def flags_of(command: str, without: Sequence[str] = ()) -> Callable[[Command], Command]:
+    """They pass text on unchecked, and None or nothing where they are not given."""
+    return flags(*(n for n, spec in SPECS.items() if command in spec.commands and n not in without))
+
+
+def flags(*names: str) -> Callable[[Command], Command]:
+    return together(*map(_flag, names))
+
+
+def _flag(name: str) -> Callable[[Command], Command]:
+    spec = SPECS[name]
+    flag, _, metavar = spec.usage.partition(" ")
+    if not metavar:
+        return click.option(flag, name, is_flag=True, default=None, help=spec.help)
+    callback = by_name if spec.repeats == "pairs" else None
+    return click.option(
+        flag, name, metavar=metavar, multiple=bool(spec.repeats), callback=callback, help=spec.help
+    )
+
+
 def by_name(_context: click.Context, _option: click.Parameter, pairs: tuple[str, ...]) -> object:
     values: dict[str, str] = {}
     for pair in pairs:
@@ -32,70 +54,6 @@ def by_name(_context: click.Context, _option: click.Parameter, pairs: tuple[str,
 
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 command = click.argument("command", nargs=-1, type=click.UNPROCESSED, metavar="-- COMMAND...")
-history = click.option(
-    "--history/--no-history", default=None, help="Read and write the history (default on)."
-)
-cpus = click.option("--cpus", metavar="N", help="Cores for the job, such as 2 or 0.5.")
-gpus = click.option("--gpus", metavar="N", help="GPUs for the job; 0 hides them all.")
-prices = click.option(
-    "--price",
-    "prices",
-    metavar="PRICE",
-    multiple=True,
-    help="For an hour: 0.04 a core, or [MACHINE:]core=0.04,gib=0.005,gpu=1,machine=0.",
-)
-job_and_allocation = together(
-    cpus,
-    click.option("--memory", metavar="SIZE", help="Memory limit, such as 512M or 2G."),
-    gpus,
-    click.option("--name", metavar="NAME", help="The job's name in the history."),
-    history,
-    command,
-)
-sizes_and_method = together(
-    click.option("--workload", metavar="FILE", help="A JSON file that names the job, for COMMAND."),
-    click.option(
-        "--knob",
-        "knobs",
-        metavar="NAME=VALUE",
-        multiple=True,
-        callback=by_name,
-        help="Fill {NAME} in the command, and allow runs with smaller values.",
-    ),
-    click.option(
-        "--dataset", metavar="PATH", help="What the job reads; allow runs on samples of it."
-    ),
-    click.option(
-        "--method",
-        metavar="NAME",
-        default="auto",
-        help="auto (default), leap, progress, ladder, ecvss, recall, knn, rag or zero-shot.",
-    ),
-)
-via = click.option("--via", metavar="PREFIX", help="Probe through 'srun ...' or 'ssh HOST'.")
-probing = together(
-    click.option(
-        "--budget",
-        metavar="TIME",
-        help="The longest that a probe may take (default 60s; 600s for ecvss).",
-    ),
-    click.option("--fresh", is_flag=True, help="Probe the job even if the history knows it."),
-    click.option(
-        "--network/--no-network",
-        default=None,
-        help="Let the job use the network (default off). What it sends is really sent.",
-    ),
-    click.option(
-        "--leap-with-network/--no-leap-with-network",
-        default=None,
-        help="With --network, skip iterations even so. The job may upload wrong results.",
-    ),
-    click.option(
-        "--sandbox",
-        metavar="WAY",
-        help="auto (default), namespaces, landlock or none. With none the job changes real files.",
-    ),
-)
 resource_levels = together(
     click.option(
         "--cpus",

@@ -16,16 +16,17 @@ def page_writer(
     """It fails now, if at all, and not after the probe."""
     if path is None:
         return lambda _: None
-    from forerun.api.history import past_runs
     from forerun.domain.errors import needing
     from forerun.report.outputs import write_text
+    from forerun.report.past_runs import past_runs
+    from forerun.requests.options import read_options
 
     with needing("report", "--report"):
         from forerun.report.page import page
     check_output("report")
 
     def write(result: "Forecast | Plan") -> None:
-        title, runs = past_runs(command, options, result.machine)
+        title, runs = past_runs(command, read_options(options), result.machine)
         text = page(result, title, runs)
         write_text(path, lambda file: file.write(text))
 

@@ -1,5 +1,6 @@
 """Failures that a user can act on."""
 
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -32,6 +33,10 @@ class BadFile(ForerunError):
         self.args = (message,)
 
 
+class MissingPath(UsageError):
+    """The request names a file or a folder that is not there."""
+
+
 class NoFit(ForerunError):
     """No allocation meets the request."""
 
@@ -44,6 +49,16 @@ def error_of(code: str, message: str) -> ForerunError:
     """The failure that another forerun reported."""
     kinds = {"usage": UsageError, "no_fit": NoFit}
     return kinds[code](message) if code in kinds else ForerunError(code, message)
+
+
+def require_linux(action: str) -> None:
+    system: str = sys.platform
+    if system != "linux":
+        raise ForerunError(
+            "unsupported_platform",
+            f"{action} needs Linux, and this system is {system}. "
+            "Use a Linux machine, a virtual machine or WSL 2.",
+        )
 
 
 @contextmanager

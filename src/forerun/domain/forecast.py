@@ -7,6 +7,7 @@ from itertools import pairwise
 from forerun.domain.display import Displayed
 from forerun.domain.measurement import GpuUse
 from forerun.domain.notices import Confidence, Level, Notice, Trait, confidence_at
+from forerun.domain.plain import Result
 from forerun.domain.workload import Limits
 
 CONFIDENCES: tuple[Confidence, ...] = ("low", "medium", "high")
@@ -130,7 +131,7 @@ class Evidence:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Forecast(Displayed):
+class Forecast(Displayed, Result):
     """What a job will need."""
 
     schema: int = 1
@@ -164,6 +165,10 @@ def new_id() -> str:
 
 def codes(forecast: Forecast) -> frozenset[str]:
     return frozenset(notice.code for notice in forecast.warnings)
+
+
+def is_below(forecast: Forecast, least: Confidence) -> bool:
+    return CONFIDENCES.index(forecast.confidence) < CONFIDENCES.index(least)
 
 
 def has_trait(forecast: Forecast, trait: Trait) -> bool:

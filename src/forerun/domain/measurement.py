@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from forerun.domain.notices import Notice
+from forerun.domain.plain import Result
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -33,7 +34,7 @@ class GpuUse:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Measurement:
+class Measurement(Result):
     """One run. A resource that does not apply or can't be measured is None."""
 
     exit_code: int  # 128 + n after signal n

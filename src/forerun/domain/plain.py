@@ -8,6 +8,12 @@ if TYPE_CHECKING:
     from _typeshed import DataclassInstance
 
 
+class Result:
+    def as_dict(self: Any) -> dict[str, Any]:
+        """What `--json` prints."""
+        return as_plain(self)
+
+
 def as_plain(result: "DataclassInstance") -> dict[str, Any]:
     plain: dict[str, Any] = _plain(asdict(result), in_bytes=False)
     return plain

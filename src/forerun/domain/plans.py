@@ -5,6 +5,7 @@ from typing import Literal
 
 from forerun.domain.forecast import Estimate, Forecast
 from forerun.domain.notices import Notice
+from forerun.domain.plain import Result
 
 Margin = Literal["risk", "alpha", "next-level"]
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
@@ -50,7 +51,7 @@ class StepTimes:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Plan:
+class Plan(Result):
     """The smallest safe allocation, at the speed of `machine`."""
 
     schema: int = 1
@@ -86,7 +87,7 @@ class SweptJob:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Sweep:
+class Sweep(Result):
     """Many related jobs, run one after another."""
 
     schema: int = 1

@@ -9,9 +9,6 @@ from typing import Literal, Self
 from forerun.domain.notices import Confidence
 
 SandboxChoice = Literal["auto", "namespaces", "landlock", "none"]
-MethodName = Literal[
-    "auto", "leap", "progress", "ladder", "ecvss", "recall", "knn", "rag", "zero-shot"
-]
 
 PLACEHOLDER = re.compile(r"\{(\w+)\}")
 
@@ -76,7 +73,7 @@ class Policy:
     sandbox: SandboxChoice = "auto"
     network: bool = False
     leap_with_network: bool = False  # A leaping job would upload wrong results.
-    total_budget_s: float = 600.0  # for every estimator and every new probe together
+    total_budget_s: float = 600.0  # for the whole request, with its retries and checks
     reprofiles: int = 3
     min_confidence: Confidence = "low"
     background: bool = False
@@ -84,15 +81,3 @@ class Policy:
     history_limit: int = 20_000  # probes and answers; real runs are not counted
     llm: LlmServer | None = None
     most_memory_bytes: int | None = None  # for a probe, whatever it asks
-
-
-@dataclass(frozen=True, kw_only=True)
-class Method:
-    """How to estimate. `fresh` rules out an answer from the history, and `exact` one that is
-    worked out from other sizes or quotas. The rest is ECVSS's."""
-
-    name: MethodName = "auto"
-    fresh: bool = False
-    exact: bool = False
-    strategy: int = 3
-    sample_step: int = 1000

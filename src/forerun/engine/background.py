@@ -8,11 +8,16 @@ import time
 from contextlib import suppress
 from dataclasses import replace
 
+from forerun.config import home
 from forerun.domain.errors import ForerunError
 from forerun.domain.forecast import Progress
-from forerun.domain.workload import Method
 from forerun.engine.probe_locks import ProbeLocks
-from forerun.engine.session import Session
+from forerun.engine.probing import probe_once
+from forerun.estimators.interface import Context
+from forerun.estimators.job_history import JobHistory
+from forerun.history.identity import Identity
+from forerun.history.store import Store
+from forerun.requests.request import ForecastRequest
 
 MOST_WAIT_S = 6 * 3600
 
@@ -21,21 +26,20 @@ class _Wanted(Exception):
     """Someone else needs the machine."""
 
 
-def start(session: Session, method: Method) -> bool:
+def start(request: ForecastRequest, identity: Identity) -> bool:
     """Whether such a probe is now under way."""
     try:
-        lock = ProbeLocks(session.home, session.identity.host).take(session.identity.job)
+        lock = ProbeLocks(identity.host).take(identity.job)
     except OSError:
         return False
     if lock is None:
         return True
-    policy = replace(session.policy, budget_s=session.policy.total_budget_s, llm=None)
-    request = (session.workload, session.limits, policy, session.home, session.name)
+    longer = request.with_policy(budget_s=request.policy.total_budget_s, llm=None)
     try:
         # By a pipe, since the command and the environment may hold secrets.
         done = subprocess.run(
             [sys.executable, "-P", "-m", __name__],
-            input=pickle.dumps((request, method)),
+            input=pickle.dumps(replace(longer, on_progress=None)),
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
             pass_fds=[lock],
@@ -46,35 +50,35 @@ def start(session: Session, method: Method) -> bool:
     return done.returncode == 0
 
 
-def _probe(session: Session, method: Method) -> None:
-    from forerun.engine.profiling import probe_once
-
-    turns, until_s = ProbeLocks(session.home, session.identity.host), time.monotonic() + MOST_WAIT_S
-
+def _probe(request: ForecastRequest, history: JobHistory, locks: ProbeLocks) -> None:
     def give_way(_: Progress) -> None:
-        if turns.is_held("wanted"):
+        if locks.is_held("wanted"):
             raise _Wanted
 
+    until_s = time.monotonic() + MOST_WAIT_S
     while time.monotonic() < until_s:
-        if turns.is_held("wanted") or (behind := turns.take("behind")) is None:
+        if locks.is_held("wanted") or (behind := locks.take("behind")) is None:
             time.sleep(1)
             continue
         try:
             with suppress(_Wanted):
-                probe_once(session, session.policy, method, give_way, None)
+                yielding = replace(request, on_progress=give_way, began_s=time.monotonic())
+                probe_once(yielding, Context(history=history))
                 return
         finally:
             os.close(behind)
 
 
 def _main() -> None:
-    request, method = pickle.load(sys.stdin.buffer)
+    request = pickle.load(sys.stdin.buffer)
     if os.fork():
         return
-    with Session(*request) as session:
+    with Store(home()) as store:
+        history = JobHistory(request, lambda: store)
+        locks = ProbeLocks(history.identity.host)
         with suppress(ForerunError):
-            _probe(session, method)
-        ProbeLocks(session.home, session.identity.host).path(session.identity.job).unlink()
+            _probe(request, history, locks)
+        locks.path(history.identity.job).unlink()
 
 
 if __name__ == "__main__":

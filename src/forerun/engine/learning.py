@@ -14,8 +14,8 @@ from forerun.domain.notices import Code, Notice
 from forerun.domain.units import MIB, format_bytes, format_duration
 from forerun.domain.workload import Limits
 from forerun.engine.probe_locks import ProbeLocks
-from forerun.engine.session import Session
 from forerun.engine.verification import with_failures
+from forerun.estimators.job_history import JobHistory
 from forerun.estimators.recall.blend import DISAGREE, differ, is_erratic
 from forerun.history.interface import Selection
 from forerun.sandbox.direct import run_direct
@@ -29,16 +29,16 @@ LONE_DISAGREE = 1.5  # One probe or run is itself noisy.
 _TIMED_OUT = (124, 128 + signal.SIGXCPU, 128 + signal.SIGALRM)
 
 
-def run_and_learn(session: Session, countdown: Countdown | None) -> Measurement:
+def run_and_learn(history: JobHistory, countdown: Countdown | None) -> Measurement:
     """`countdown` is entered while the job runs, if there is a forecast for it."""
-    if not session.store:
-        measurement = run_direct(session.workload, session.limits)
-        notices = _memory_advice(measurement, session.limits)
-        return replace(measurement, warnings=(*measurement.warnings, *notices, *session.notices))
-    forecast, *_ = expectation = _expectation(session)
+    if not history.store:
+        measurement = run_direct(history.workload, history.limits)
+        notices = _memory_advice(measurement, history.limits)
+        return replace(measurement, warnings=(*measurement.warnings, *notices, *history.notices))
+    forecast, *_ = expectation = _expectation(history)
     with ExitStack() as stack:
-        stack.enter_context(ProbeLocks(session.home, session.identity.host).in_front())
-        watch = FileWatch(session.workload)
+        stack.enter_context(ProbeLocks(history.identity.host).in_front())
+        watch = FileWatch(history.workload)
         stack.callback(watch.stop)
 
         def started(pids: Callable[[], frozenset[int]]) -> None:
@@ -47,36 +47,38 @@ def run_and_learn(session: Session, countdown: Countdown | None) -> Measurement:
                 stack.enter_context(countdown(forecast))
 
         since_s = time.time()
-        measurement = run_direct(session.workload, session.limits, started)
-    entry = _held_against(session, measurement, expectation)
-    session.keep(entry, watch.stop(), since_s)
-    return _told(session, measurement, entry)
+        measurement = run_direct(history.workload, history.limits, started)
+    entry = _held_against(history, measurement, expectation)
+    history.keep(entry, watch.stop(), since_s)
+    return _told(history, measurement, entry)
 
 
-def learn_reported(session: Session, measurement: Measurement, machine: str | None) -> Measurement:
+def learn_reported(
+    history: JobHistory, measurement: Measurement, machine: str | None
+) -> Measurement:
     """Nobody watched this run's files, so they are taken to be those of its probe."""
-    store, recall, here = session.store, session.recall, session.identity.machine
+    store, recall, here = history.store, history.recall, history.identity.machine
     if not store or not recall:
-        raise ForerunError("history_unavailable", session.notices[0].message)
-    if machine not in (None, here) or not session.workload.command[0]:
-        if not session.name:
+        raise ForerunError("history_unavailable", history.notices[0].message)
+    if machine not in (None, here) or not history.workload.command:
+        if not history.name:
             raise UsageError("A run on another machine is known by its name. Give one.")
-        entry = _held_against(session, measurement, (None, None, False))
+        entry = _held_against(history, measurement, (None, None, False))
         entry = replace(entry, kind="import", source="report", machine=machine or here)
-        session.keep_marked(entry := replace(entry, host=None, job=None, family=None), None)
-        return _told(session, measurement, entry)
-    entry = _held_against(session, measurement, _expectation(session))
+        history.keep_marked(entry := replace(entry, host=None, job=None, family=None), None)
+        return _told(history, measurement, entry)
+    entry = _held_against(history, measurement, _expectation(history))
     marks = store.marks(recall.valid[0].fingerprint) if recall.valid else None
-    session.keep_marked(entry, marks)
+    history.keep_marked(entry, marks)
     message = "No probe has seen this job's files, so the run is found only by a name, if any."
     unseen = () if marks else (Notice(Code.NOT_PROBED, message),)
-    return _told(session, replace(measurement, warnings=unseen), entry)
+    return _told(history, replace(measurement, warnings=unseen), entry)
 
 
-def _held_against(session: Session, measurement: Measurement, expectation: Expectation) -> Entry:
+def _held_against(history: JobHistory, measurement: Measurement, expectation: Expectation) -> Entry:
     (forecast, basis, trusted), status = expectation, _status(measurement)
     return replace(
-        session.entry("run", status),
+        history.entry("run", status),
         wall_s=measurement.wall_s,
         cpu_cores=measurement.cpu_cores,
         ram_bytes=measurement.ram_bytes,
@@ -87,15 +89,15 @@ def _held_against(session: Session, measurement: Measurement, expectation: Expec
     )
 
 
-def _told(session: Session, measurement: Measurement, entry: Entry) -> Measurement:
+def _told(history: JobHistory, measurement: Measurement, entry: Entry) -> Measurement:
     drift, forecast = entry.drift, entry.forecast
     notices = [_drifted(drift, forecast)] if drift and forecast else []
-    notices += _memory_advice(measurement, session.limits)
+    notices += _memory_advice(measurement, history.limits)
     return replace(
         measurement,
-        id=None if session.notices else entry.id,
+        id=None if history.notices else entry.id,
         forecast_wall_s=forecast.wall_s.value if forecast else None,
-        warnings=(*measurement.warnings, *notices, *session.notices),
+        warnings=(*measurement.warnings, *notices, *history.notices),
     )
 
 
@@ -118,20 +120,20 @@ def _memory_advice(measurement: Measurement, limits: Limits) -> list[Notice]:
     return [Notice(Code.OUT_OF_MEMORY, message)]
 
 
-def _expectation(session: Session) -> Expectation:
+def _expectation(history: JobHistory) -> Expectation:
     """The forecast, what it was before calibration, and whether a miss would mean drift."""
-    with session.forgiving():
-        recall = session.recall
-        if recall and (recalled := recall.best(session.limits, session.policy)):
+    with history.forgiving():
+        recall = history.recall
+        if recall and (recalled := history.recalled):
             basis = recalled.basis
             if basis.distance and recalled.objection:
                 return None, basis, False
-            forecast = session.calibrate(recalled.forecast, basis.method)[0]
+            forecast = history.calibrated(recalled.forecast, basis.method, [])
             erratic = is_erratic([entry for entry in recall.valid if entry.kind == "run"])
             trusted = (basis.method == "runs" or forecast.confidence == "high") and not erratic
             return with_failures(forecast, recall.valid), basis, trusted and not recalled.outdated
-        selection = Selection(job=session.identity.job, kind="answer")
-        for answer in session.store.select(selection, 1) if session.store else ():
+        selection = Selection(job=history.identity.job, kind="answer")
+        for answer in history.store.select(selection, 1) if history.store else ():
             if answer.forecast and answer.forecast.method != "recall":
                 return answer.forecast, None, False
     return None, None, False

@@ -8,14 +8,14 @@ from forerun.domain.forecast import Estimate, Forecast, doubted
 from forerun.domain.history import Entry
 from forerun.domain.notices import Code
 from forerun.domain.units import format_bytes
-from forerun.engine.session import Session
+from forerun.estimators.job_history import JobHistory
 from forerun.history.interface import Selection
 
 MOST_RUNS = 6
 
 
-def with_memory_at_other_quotas(session: Session, forecast: Forecast) -> Forecast:
-    run, ram = _latest_run(session), forecast.ram_bytes
+def with_memory_at_other_quotas(history: JobHistory, forecast: Forecast) -> Forecast:
+    run, ram = _latest_run(history), forecast.ram_bytes
     if not run or not ram or ram.high is None:
         return forecast
     peak_bytes = run.ram_bytes or 0
@@ -31,17 +31,17 @@ def with_memory_at_other_quotas(session: Session, forecast: Forecast) -> Forecas
     return forecast
 
 
-def _latest_run(session: Session) -> Entry | None:
+def _latest_run(history: JobHistory) -> Entry | None:
     """Unless it is one that the forecast has taken in already."""
-    store, recall, identity = session.store, session.recall, session.identity
+    store, recall, identity = history.store, history.recall, history.identity
     assert store and recall
-    with session.forgiving():
+    with history.forgiving():
         selection = Selection(host=identity.host, kind="run", command=join(identity.words))
         for run in store.select(selection, MOST_RUNS):
             telling = run.status in ("finished", "out_of_memory")
             if (
                 telling
-                and run.cwd == str(session.workload.cwd)
+                and run.cwd == str(history.workload.cwd)
                 and recall.holds_but_for_threads(run)
             ):
                 return None if run in recall.valid else run

@@ -7,12 +7,14 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+from forerun.config import home
+
 STEP_ASIDE_S = 5.0
 
 
 class ProbeLocks:
-    def __init__(self, home: Path, host: str) -> None:
-        self._folder, self._host = home / "locks", host
+    def __init__(self, host: str) -> None:
+        self._folder, self._host = home() / "locks", host
 
     @contextmanager
     def in_front(self) -> Iterator[None]:

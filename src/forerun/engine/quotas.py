@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from forerun.domain.forecast import Forecast, doubted
 from forerun.domain.notices import Code
-from forerun.engine.session import Session
+from forerun.estimators.job_history import JobHistory
 from forerun.estimators.recall.lookup import Recall
 from forerun.history.identity import identify
 from forerun.history.interface import EVIDENCE, Selection
@@ -13,8 +13,8 @@ from forerun.machines.quota import under_quota
 MOST_LOOKED_AT = 60
 
 
-def at_quota(session: Session, free: Forecast, route: list[str]) -> Forecast:
-    cpus, measured_s = session.limits.cpus, _measured_s(session)
+def at_quota(history: JobHistory, free: Forecast, route: list[str]) -> Forecast:
+    cpus, measured_s = history.limits.cpus, _measured_s(history)
     assert cpus
     more = f" and its times at {len(measured_s)} other quotas" if measured_s else ""
     route.append(f"Worked out {cpus:g} cores from the job's use of the CPU without a quota{more}.")
@@ -25,20 +25,20 @@ def at_quota(session: Session, free: Forecast, route: list[str]) -> Forecast:
     return doubted(under_quota(free, cpus, measured_s), Code.OTHER_QUOTA, message)
 
 
-def _measured_s(session: Session) -> dict[float, float]:
+def _measured_s(history: JobHistory) -> dict[float, float]:
     found: dict[float, float] = {}
-    if not (store := session.store):
+    if not (store := history.store):
         return found
-    with session.forgiving():
-        host, words = session.identity.host, session.identity.words
+    with history.forgiving():
+        host, words = history.identity.host, history.identity.words
         recent = (
             e
             for kind in EVIDENCE
             for e in store.select(Selection(host=host, kind=kind), MOST_LOOKED_AT)
         )
         for cpus in {e.requested_cpus for e in recent if e.words == words and e.requested_cpus}:
-            limits = replace(session.limits, cpus=cpus)
-            recall = Recall(store, identify(session.workload, limits), session.workload)
+            limits = replace(history.limits, cpus=cpus)
+            recall = Recall(store, identify(history.workload, limits), history.workload)
             known = recall.with_entries(())
             if known and not known.stale and known.forecast.confidence == "high":
                 found[cpus] = known.forecast.wall_s.value or known.forecast.wall_s.low

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from forerun.domain.forecast import CONFIDENCES, Estimate, Forecast, codes, doubted
+from forerun.domain.forecast import Estimate, Forecast, codes, doubted
 from forerun.domain.history import Entry
 from forerun.domain.notices import Code
 from forerun.domain.units import format_bytes, format_duration
-from forerun.domain.workload import Constraints, Policy
+from forerun.domain.workload import Constraints
 from forerun.estimators.recall.blend import differ
 
 ROUNDING = 1.1  # CPU time and the clock are read at different moments.
@@ -23,10 +23,6 @@ def impossible(forecast: Forecast, cores: float) -> str | None:
     if gpu and gpu.low > ROUNDING:
         return "A GPU can't be busy for more than all of the time."
     return None
-
-
-def falls_short(forecast: Forecast, policy: Policy) -> bool:
-    return CONFIDENCES.index(forecast.confidence) < CONFIDENCES.index(policy.min_confidence)
 
 
 def mishap(probed: Forecast, expected: Forecast | None, cores: float) -> str | None:

@@ -4,19 +4,17 @@ import json
 import math
 import time
 from collections import defaultdict
-from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import median
 
 from forerun.domain.errors import ForerunError
 from forerun.domain.estimates import RAM_MARGIN, at_least, mean, safe
-from forerun.domain.forecast import Estimate, Evidence, Forecast, Progress
+from forerun.domain.forecast import Estimate, Evidence, Forecast
 from forerun.domain.measurement import Sample
 from forerun.domain.notices import Code
 from forerun.domain.plans import StepTimes
 from forerun.domain.units import MIB, format_bytes, format_duration
-from forerun.domain.workload import Limits, Policy, Workload
 from forerun.estimators.leap.injection import GuestConfig, inject
 from forerun.estimators.leap.phases import where
 from forerun.estimators.leap.trace import SourceLine, TraceReader
@@ -25,6 +23,7 @@ from forerun.estimators.probing.confidence import ceiling_doubts, confidence, do
 from forerun.estimators.probing.context import Probe
 from forerun.estimators.probing.untrusted import source_line, trace_lines
 from forerun.guest.stopwatch import STEPS_FILE
+from forerun.requests.request import ForecastRequest
 from forerun.sandbox.session import Outcome, Sandbox
 
 WARM_UP = 5
@@ -46,18 +45,15 @@ class _Timed:
 class StepTimer:
     """Its first try settles which loop is meant, and whether that sleeps to keep a rate."""
 
-    def __init__(
-        self,
-        policy: Policy,
-        deadline_s: float,
-        place: SourceLine | None,
-        on_progress: Callable[[Progress], None] | None,
-    ) -> None:
-        self._policy, self._deadline_s = replace(policy, history=False), deadline_s
-        self._place, self._on_progress = place, on_progress
+    def __init__(self, request: ForecastRequest) -> None:
+        self._request, self._policy = request, request.policy
+        self._deadline_s = request.options.step_deadline or math.inf
+        self._place = SourceLine(*loop) if (loop := request.options.step_loop) else None
         self._paced: bool | None = None
 
-    def time(self, workload: Workload, limits: Limits) -> tuple[StepTimes, Forecast]:
+    def time(self, cpus: float) -> tuple[StepTimes, Forecast]:
+        request = self._request.on_cores(cpus)
+        workload, limits = request.workload, request.limits
         with Sandbox(self._policy, limits) as sandbox:
             probe = Probe(
                 workload=workload.at(workload.knobs),
@@ -65,7 +61,7 @@ class StepTimer:
                 policy=self._policy,
                 sandbox=sandbox,
                 began_s=time.monotonic(),
-                on_progress=self._on_progress,
+                on_progress=request.on_progress,
                 runs=1,
             )
             folder, orders = (

@@ -76,7 +76,7 @@ def hardware() -> tuple[str, float, int, list[str]]:
 
 def program(workload: Workload) -> str | None:
     """Links are not followed, as that would leave a virtual environment."""
-    name = workload.command[0]
+    name = workload.command[0] if workload.command else ""
     if "/" in name:
         return os.path.normpath(workload.cwd / name)
     found = shutil.which(name, path=workload.env.get("PATH"))

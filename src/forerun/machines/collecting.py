@@ -8,9 +8,7 @@ from itertools import product
 from pathlib import Path
 from shlex import join
 
-from forerun.api.jobs import require_linux
-from forerun.config import read_policy
-from forerun.domain.errors import ForerunError, UsageError
+from forerun.domain.errors import ForerunError, UsageError, require_linux
 from forerun.domain.notices import Code
 from forerun.domain.secrets import Scrubber
 from forerun.domain.text_files import open_text
@@ -18,7 +16,9 @@ from forerun.domain.units import GIB, MIB, format_duration, parse_bytes
 from forerun.domain.workload import Limits, Policy, Workload
 from forerun.machines.profile_rows import hardware_cells
 from forerun.machines.registry import this_machine
-from forerun.requests.values import duration_s, limits_from, named, workload_from
+from forerun.requests.options import read_options
+from forerun.requests.request import policy_of
+from forerun.requests.values import cpus_from, duration_s, memory_bytes, named, workload_from
 
 USUAL_CPUS = "1%,2%,3%,5%,7%,10%,15%,20%,30%,50%,70%,100%"
 MOST_LEVELS = 10_000
@@ -43,7 +43,7 @@ def collect(
 ) -> None:
     workload, levels = workload_from(command, None, None), _levels(cpus, memory, io)
     timeout_s = named("timeout", duration_s, timeout)
-    policy = read_policy({"network": network, "sandbox": sandbox, "history": False})
+    policy = policy_of(read_options({"network": network, "sandbox": sandbox, "history": False}))
     require_linux("Collecting records")
     profile, scrubber = this_machine(), Scrubber(workload.command, workload.env)
     profile = replace(profile, name=environment or profile.name)
@@ -123,11 +123,13 @@ def _levels(
 ) -> list[tuple[Limits, int | None]]:
     """The largest first, as they end soonest."""
     quotas = sorted(set(named("cpus", _quotas, cpus or USUAL_CPUS)), reverse=True)
-    sizes = dict.fromkeys(memory.split(",")) if memory else [None]
+    words = dict.fromkeys(memory.split(",")) if memory else ()
+    sizes: list[int | None] = [named("memory", memory_bytes, word) for word in words] or [None]
     rates = [named("io", _rate, word) for word in io.split(",")] if io else [None]
     if len(quotas) * len(sizes) * len(rates) > MOST_LEVELS:
         raise UsageError(f"There may be {MOST_LEVELS:,} levels at most.")
-    return [(limits_from(q, size, None), rate) for q, size, rate in product(quotas, sizes, rates)]
+    levels = product((named("cpus", cpus_from, quota) for quota in quotas), sizes, rates)
+    return [(Limits(cpus=quota, memory_bytes=size), rate) for quota, size, rate in levels]
 
 
 def _rate(word: object) -> int:

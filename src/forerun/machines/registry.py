@@ -8,9 +8,8 @@ from dataclasses import replace
 from pathlib import Path
 from shlex import join
 
-from forerun.api.jobs import require_linux
 from forerun.config import home
-from forerun.domain.errors import ForerunError, UsageError
+from forerun.domain.errors import ForerunError, UsageError, require_linux
 from forerun.domain.machines import CalibrationRun, Profile
 from forerun.domain.secrets import Scrubber
 from forerun.domain.workload import Limits

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from forerun.domain.errors import ForerunError, NoFit
-from forerun.domain.forecast import Forecast, codes, without_trait
-from forerun.domain.notices import Code, Notice, Trait
+from forerun.domain.forecast import Forecast, codes
+from forerun.domain.notices import Code, Notice
 from forerun.domain.plans import Option, Plan
 from forerun.domain.units import format_duration
 from forerun.planning import needs
+from forerun.planning.assembly import assemble, gpus_for, require_own_limits
 from forerun.planning.curve import Curve
 from forerun.planning.goal import CandidateMachine, Goal
-from forerun.schedulers import sizing
 
 MOST_CHECKS = 5
 SAME_COST = 1.03
@@ -23,18 +23,15 @@ MANY_CORES = 4  # From here on, threads often gain less than their CPU time sugg
 
 @dataclass
 class _Candidate:
-    site: CandidateMachine
+    machine: CandidateMachine
     curve: Curve
     levels: list[float]
     notices: list[Notice] = field(default_factory=list)
 
 
-def choose(sites: Sequence[CandidateMachine], goal: Goal) -> Plan:
-    """A tie goes to a site that can be checked, and then to the faster.
-
-    The plan has no thread variables yet.
-    """
-    return _Search(sites, goal).plan()
+def choose(machines: Sequence[CandidateMachine], goal: Goal) -> Plan:
+    """A tie goes to a machine that can be checked, and then to the faster."""
+    return _Search(machines, goal).plan()
 
 
 def _is_doubtful(forecast: Forecast) -> bool:
@@ -42,15 +39,15 @@ def _is_doubtful(forecast: Forecast) -> bool:
 
 
 class _Search:
-    def __init__(self, sites: Sequence[CandidateMachine], goal: Goal) -> None:
+    def __init__(self, machines: Sequence[CandidateMachine], goal: Goal) -> None:
         self._goal = goal
         self._candidates: dict[str, _Candidate] = {}
         refusals: dict[str, ForerunError] = {}
-        for site in sites:
+        for machine in machines:
             try:
-                self._candidates[site.name] = self._admit(site)
+                self._candidates[machine.name] = self._admit(machine)
             except ForerunError as error:
-                refusals[site.name] = error
+                refusals[machine.name] = error
         if not self._candidates:
             errors = list(refusals.values())
             raise next((e for e in errors if not isinstance(e, NoFit)), None) or NoFit(
@@ -61,30 +58,21 @@ class _Search:
             for name, error in refusals.items()
         ]
 
-    def _admit(self, site: CandidateMachine) -> _Candidate:
-        goal, free = self._goal, site.free
+    def _admit(self, machine: CandidateMachine) -> _Candidate:
+        goal, free = self._goal, machine.free
         needs.require_evidence(free, goal)
         needs.require_vram(free)
-        if goal.prices and not goal.price(site.name):
-            raise ForerunError("usage", f"--price names no price for {site.name}.")
-        if not (levels := goal.cpu_levels(site.cores, fine=bool(goal.deadline_s))):
-            raise NoFit(f"{site.name} has only {site.cores:g} cores.")
+        if goal.prices and not goal.price(machine.name):
+            raise ForerunError("usage", f"--price names no price for {machine.name}.")
+        if not (levels := goal.cpu_levels(machine.cores, fine=bool(goal.deadline_s))):
+            raise NoFit(f"{machine.name} has only {machine.cores:g} cores.")
         if free.wall_s.value is None and goal.deadline_s and free.wall_s.low > goal.deadline_s:
-            raise NoFit(f"On {site.name} it takes over {format_duration(free.wall_s.low)}.")
+            raise NoFit(f"On {machine.name} it takes over {format_duration(free.wall_s.low)}.")
         if free.wall_s.value is None and Code.OUT_OF_MEMORY not in codes(free):
-            self._require_own_limits(free)
-        needs.memory_for(free, goal, site)
-        may_check = site.check is not None and free.wall_s.value is not None
-        return _Candidate(site, Curve(free, to_be_checked=may_check), levels)
-
-    def _require_own_limits(self, free: Forecast) -> None:
-        if self._goal.deadline_s or not self._goal.time_limit_s:
-            raise ForerunError(
-                "lower_bound",
-                f"The job is only known to take over {format_duration(free.wall_s.low)}, so no "
-                f"plan follows. {needs.why(free)}Or choose --time-limit and --memory yourself, "
-                "with no deadline. For a loop that never ends, use --step-deadline.",
-            )
+            require_own_limits(free, goal)
+        needs.memory_for(free, goal, machine)
+        may_check = machine.check is not None and free.wall_s.value is not None
+        return _Candidate(machine, Curve(free, to_be_checked=may_check), levels)
 
     def plan(self) -> Plan:
         for _ in range(MOST_CHECKS):
@@ -122,9 +110,13 @@ class _Search:
         return self._candidates[option.machine].curve.to_be_checked
 
     def _check(self, candidate: _Candidate, cpus: float) -> None:
-        assert candidate.site.check
-        found, expected = candidate.site.check(cpus), candidate.curve.at(cpus).wall_s
-        if found.wall_s.value:
+        assert candidate.machine.check
+        found, expected = candidate.machine.check(cpus), candidate.curve.at(cpus).wall_s
+        if found is None:
+            candidate.curve.to_be_checked = False
+            message = f"No time was left to try {cpus:g} cores. Raise the setting total_budget."
+            candidate.notices.append(Notice(Code.CHECK_FAILED, message))
+        elif found.wall_s.value:
             candidate.curve.checks[cpus] = found
         elif found.wall_s.low > (expected.high or 0):
             candidate.levels = [level for level in candidate.levels if level > cpus]
@@ -140,21 +132,21 @@ class _Search:
         return [o for candidate in self._candidates.values() for o in self._options_of(candidate)]
 
     def _options_of(self, candidate: _Candidate) -> list[Option]:
-        goal, site = self._goal, candidate.site
-        price, gpus = goal.price(site.name), self._gpus(site.free)
-        memory_bytes = needs.memory_for(site.free, goal, site)[0]
+        goal, machine = self._goal, candidate.machine
+        price, gpus = goal.price(machine.name), gpus_for(machine.free, goal)
+        memory_bytes = needs.memory_for(machine.free, goal, machine)[0]
         walls = {cpus: candidate.curve.at(cpus).wall_s for cpus in candidate.levels}
         if goal.deadline_s:
             meets = [goal.counted_s(wall) <= goal.deadline_s for wall in walls.values()]
         else:
             typical_s = [wall.value or wall.low for wall in walls.values()]
-            most_s = NO_SLOWER * max(min(typical_s), site.free.wall_s.value or 0)
+            most_s = NO_SLOWER * max(min(typical_s), machine.free.wall_s.value or 0)
             meets = [wall_s <= most_s for wall_s in typical_s]
         if goal.deadline_s and goal.margin == "next-level" and any(meets[:-1]):
             meets[meets.index(True)] = False
         return [
             Option(
-                machine=site.name,
+                machine=machine.name,
                 cpus=cpus,
                 wall_s=wall,
                 cost=price.of(wall.value or wall.low, cpus, memory_bytes, gpus) if price else None,
@@ -170,14 +162,15 @@ class _Search:
         most = SAME_COST * min(option.cost or 0 for option in options)
         return min(
             (o for o in options if (o.cost or 0) <= most),
-            key=lambda o: (o.cpus, not self._candidates[o.machine].site.check, o.wall_s.high or 0),
+            key=lambda o: (
+                o.cpus,
+                not self._candidates[o.machine].machine.check,
+                o.wall_s.high or 0,
+            ),
         )
 
     def _lateness(self, option: Option) -> tuple[float, float]:
         return round(math.log(self._goal.counted_s(option.wall_s) + 1e-9), 2), option.cpus
-
-    def _gpus(self, forecast: Forecast) -> int:
-        return sizing.gpus_of(forecast) if self._goal.gpus is None else self._goal.gpus
 
     def _nearest(self, options: list[Option]) -> ForerunError:
         goal, near = (
@@ -186,7 +179,7 @@ class _Search:
         )
         candidate = self._candidates[near.machine]
         if not near.wall_s.value:
-            self._require_own_limits(candidate.site.free)
+            require_own_limits(candidate.machine.free, goal)
         near = min(options, key=self._lateness)
         assert goal.deadline_s and near.wall_s.value
         message = (
@@ -197,52 +190,23 @@ class _Search:
         )
         if near.wall_s.value < goal.deadline_s and goal.margin == "risk":
             message += " A larger --risk would accept it."
-        if near.cpus >= candidate.site.cores:
+        if near.cpus >= candidate.machine.cores:
             message += " A machine with more cores may be faster: probe there with --via."
         if _is_doubtful(forecast := candidate.curve.at(near.cpus)):
             message += f" That forecast is in doubt. {needs.why(forecast)}".rstrip()
         return NoFit(" ".join([message, *(notice.message for notice in self._left_out[:3])]))
 
     def _planned(self, chosen: Option, options: list[Option]) -> Plan:
-        goal, candidate = self._goal, self._candidates[chosen.machine]
-        forecast = without_trait(candidate.curve.at(chosen.cpus), Trait.PLANNED)
-        memory_bytes, notices = needs.memory_for(forecast, goal, candidate.site)
-        limit_s, more = self._time_limit_s(forecast)
-        if not chosen.checked:
-            message = (
-                f"The job was not tried on {chosen.cpus:g} cores of {chosen.machine}. Threads "
-                "beyond a limit can make it far slower than is worked out here."
-            )
-            notices.append(Notice(Code.UNCHECKED, message))
-        return Plan(
-            machine=chosen.machine,
-            cpus=chosen.cpus,
-            memory_bytes=memory_bytes,
-            time_limit_s=limit_s,
-            gpus=self._gpus(forecast),
-            shared_memory_bytes=sizing.shared_memory_bytes(forecast),
-            deadline_s=goal.deadline_s,
-            margin=goal.margin,
-            risk=goal.risk if goal.margin == "risk" and goal.deadline_s else None,
-            cost=chosen.cost,
+        candidate = self._candidates[chosen.machine]
+        return assemble(
+            self._goal,
+            candidate.machine,
+            chosen.cpus,
+            candidate.curve.at(chosen.cpus),
             checked=chosen.checked,
+            notices=(*candidate.notices, *self._left_out),
             options=self._shown(options, chosen),
-            warnings=(*notices, *more, *candidate.notices, *self._left_out),
-            forecast=forecast,
         )
-
-    def _time_limit_s(self, forecast: Forecast) -> tuple[int, list[Notice]]:
-        wall, own_s = forecast.wall_s, self._goal.time_limit_s
-        if wall.high is None:
-            self._require_own_limits(forecast)
-        if not own_s:
-            longest_s = max(wall.high or 0, self._goal.counted_s(wall))
-            return sizing.time_limit_s(forecast, longest_s), []
-        if own_s < (least_s := wall.value or wall.low):
-            raise NoFit(f"The job takes {format_duration(least_s)}, more than --time-limit.")
-        reach = f"may take {format_duration(wall.high)}" if wall.high else "has no known end"
-        risky = [Notice(Code.OWN_LIMIT, f"The job {reach}, and may be killed at --time-limit.")]
-        return math.ceil(own_s), risky if own_s < (wall.high or math.inf) else []
 
     def _shown(self, options: list[Option], chosen: Option) -> tuple[Option, ...]:
         def is_round(option: Option) -> bool:

@@ -57,7 +57,7 @@ class CandidateMachine:
     cores: float
     memory_bytes: float
     free: Forecast  # with no CPU limit
-    check: Callable[[float], Forecast] | None = None
+    check: Callable[[float], Forecast | None] | None = None  # None from it: no time is left
 
 
 def z_of(risk: float) -> float:

@@ -10,7 +10,7 @@ from forerun.domain.plans import Plan, Price
 from forerun.domain.units import format_bytes
 
 
-def bid_of(node: Node, answer: Plan | ForerunError, price: Price | None) -> NodePlan:
+def node_plan_of(node: Node, answer: Plan | ForerunError, price: Price | None) -> NodePlan:
     """`answer` is that of a node with the same hardware."""
     if isinstance(answer, Plan):
         lacks = (

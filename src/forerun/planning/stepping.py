@@ -4,12 +4,12 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from forerun.domain.errors import NoFit
-from forerun.domain.forecast import Forecast, without_trait
-from forerun.domain.notices import Code, Notice, Trait
+from forerun.domain.forecast import Forecast
+from forerun.domain.notices import Code, Notice
 from forerun.domain.plans import Plan, StepTimes
 from forerun.planning import needs
+from forerun.planning.assembly import assemble
 from forerun.planning.goal import CandidateMachine, Goal
-from forerun.schedulers import sizing
 
 FRACTIONS = (0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.65, 0.8)
 ROOM = 1.1  # A quota that the loop all but fills stalls it as soon as the machine slows.
@@ -20,6 +20,7 @@ def choose_for_steps(
     machine: Callable[[Forecast], CandidateMachine],
     cores: float,
     goal: Goal,
+    has_time: Callable[[], bool],
 ) -> Plan:
     """A quota stalls a loop in bursts that no curve foretells, so each level is tried."""
     deadline_s = goal.step_deadline_s
@@ -40,9 +41,9 @@ def choose_for_steps(
             + " That counts any time that it sleeps or waits."
             * (not top.paced)
         )
-    memory_bytes, notices = needs.memory_for(forecast, goal, site)
+    needs.memory_for(forecast, goal, site)  # It may refuse, which saves the other tries.
     low, high = 0, len(levels) - 1
-    while low < high:
+    while low < high and has_time():
         middle = (low + high) // 2
         steps, found = tried[levels[middle]] = time_steps(levels[middle])
         throttled = ((found.cpu_cores and found.cpu_cores.value) or 0) * ROOM > levels[middle]
@@ -50,25 +51,13 @@ def choose_for_steps(
         passes = steps.p99_high_s * (ROOM if throttled else 1) <= deadline_s
         low, high = (low, middle) if passes else (middle + 1, high)
     steps, chosen = tried.pop(levels[high])
+    notices = []
     if steps.p99_high_s > deadline_s:
         message = f"The 99th percentile may be as high as {_ms(steps.p99_high_s)}."
         notices.append(Notice(Code.TIGHT, message))
-    price = goal.price(site.name)
-    gpus = sizing.gpus_of(forecast) if goal.gpus is None else goal.gpus
-    return Plan(
-        machine=site.name,
-        cpus=levels[high],
-        memory_bytes=memory_bytes,
-        time_limit_s=None if goal.time_limit_s is None else round(goal.time_limit_s + 0.5),
-        gpus=gpus,
-        shared_memory_bytes=sizing.shared_memory_bytes(forecast),
-        step_deadline_s=deadline_s,
-        cost=price.of(3600, levels[high], memory_bytes, gpus) if price else None,
-        checked=True,
-        steps=(steps, *(tried[level][0] for level in sorted(tried))),
-        warnings=tuple(notices),
-        forecast=replace(without_trait(chosen, Trait.PLANNED), ram_bytes=forecast.ram_bytes),
-    )
+    chosen = replace(chosen, ram_bytes=forecast.ram_bytes, unified_bytes=forecast.unified_bytes)
+    timed = (steps, *(tried[level][0] for level in sorted(tried)))
+    return assemble(goal, site, levels[high], chosen, checked=True, notices=notices, steps=timed)
 
 
 def _ms(duration_s: float) -> str:

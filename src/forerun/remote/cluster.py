@@ -34,7 +34,7 @@ class NodeCommand:
     cwd: str | None = None
     env: Mapping[str, str] = field(default_factory=dict)
     booked: Mapping[str, float] = field(default_factory=dict)
-    on_news: Callable[[OutputChunk], None] | None = None  # in place of gathering the output
+    on_output: Callable[[OutputChunk], None] | None = None  # in place of gathering the output
     on_file: Callable[[bytes], None] | None = None
 
 
@@ -61,32 +61,40 @@ class Cluster:
 
         return sorted(map(described, alive), key=lambda node: node.name)
 
-    def run(self, node: Node, order: NodeCommand) -> OutputChunk:
+    def run(self, node: Node, node_command: NodeCommand) -> OutputChunk:
         pinned = NodeAffinitySchedulingStrategy(node.id, soft=False)
-        options: dict[str, Any] = {"num_cpus": 0, **order.booked, "scheduling_strategy": pinned}
+        options: dict[str, Any] = {
+            "num_cpus": 0,
+            **node_command.booked,
+            "scheduling_strategy": pinned,
+        }
         actor: Any = ray.remote(NodeActor).options(**options).remote()
         out, err, started = bytearray(), bytearray(), False
         try:
             start = actor.start.remote(
-                list(order.words), order.stdin, order.file, order.cwd, dict(order.env)
+                list(node_command.words),
+                node_command.stdin,
+                node_command.file,
+                node_command.cwd,
+                dict(node_command.env),
             )
             self._get(start, self._wait_s)
-            started, news = True, OutputChunk(b"", b"", None)
-            while news.exit_code is None:
-                news = self._get(actor.news.remote(LOOK_S), SILENCE_S)
-                if order.on_news:
-                    order.on_news(news)
+            started, chunk = True, OutputChunk(b"", b"", None)
+            while chunk.exit_code is None:
+                chunk = self._get(actor.read_output.remote(LOOK_S), SILENCE_S)
+                if node_command.on_output:
+                    node_command.on_output(chunk)
                 else:
-                    out += news.out
-                err = (err + news.err)[-4000:]
-            return OutputChunk(bytes(out), bytes(err), news.exit_code)
+                    out += chunk.out
+                err = (err + chunk.err)[-4000:]
+            return OutputChunk(bytes(out), bytes(err), chunk.exit_code)
         except (RayError, TimeoutError) as error:
             raise self._explained(node, error, started=started) from None
         finally:
             with suppress(RayError):
                 file = ray.get(actor.finish.remote(), timeout=10) if started else None
-                if order.on_file and file:
-                    order.on_file(file)
+                if node_command.on_file and file:
+                    node_command.on_file(file)
             ray.kill(actor)
 
     def _get(self, promise: Any, most_s: float) -> Any:

@@ -1,32 +1,36 @@
 """Make a call for a forerun somewhere else, and tell it how that goes."""
 
-import inspect
 import json
 import os
 import platform
 from collections.abc import Callable
 from dataclasses import replace
-from importlib import import_module
 from typing import Any
 
 import msgspec
 
-from forerun import __version__
+from forerun import local
 from forerun.domain.errors import ForerunError
 from forerun.domain.notices import Code, Notice
 from forerun.domain.plain import as_plain
-from forerun.remote.messages import VERSION, Call, line_of
+from forerun.domain.version import __version__
+from forerun.remote.messages import VERSION, Call, Reply, line_of
+from forerun.requests.options import SPECS
 from forerun.telemetry.description import describe
 
-_HOMES = {"predict": "jobs", "plan": "plans", "sweep": "sweeps"}
+_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "predict": local.predict,
+    "plan": local.plan,
+    "sweep": local.sweep,
+}
 
 
 def answer(request: str, say: Callable[[str], None]) -> None:
     """It changes this process's folder and standard input."""
     try:
-        say(line_of(result=as_plain(_result(request, say))))
+        say(line_of(Reply(result=as_plain(_result(request, say)))))
     except ForerunError as error:
-        say(line_of(error={"code": error.code, "message": error.message}))
+        say(line_of(Reply(error=Notice(error.code, error.message))))
 
 
 def _result(request: str, say: Callable[[str], None]) -> Any:
@@ -38,8 +42,9 @@ def _result(request: str, say: Callable[[str], None]) -> Any:
             return describe()
         if call.function == "plan_here":  # A node plans for itself, whatever profiles it has.
             call = replace(call, function="plan", options=call.options | {"on": platform.node()})
-        function = getattr(import_module(f"forerun.api.{_HOMES[call.function]}"), call.function)
-        inspect.signature(function).bind(**call.options)
+        function = _FUNCTIONS[call.function]
+        if unknown := call.options.keys() - {"command", *SPECS}:
+            raise ValueError(", ".join(unknown))
     except (ValueError, KeyError, TypeError, msgspec.ValidationError) as error:
         message = f"forerun {__version__} on {platform.node()} can't do that ({error}). Upgrade it."
         raise ForerunError("via_failed", message) from None
@@ -52,7 +57,7 @@ def _result(request: str, say: Callable[[str], None]) -> Any:
         raise ForerunError("via_failed", message) from None
     moved = f"{platform.node()} has no {' or '.join(call.folders)}, so {os.getcwd()} was used."
     try:
-        result = function(**call.options, on_progress=lambda p: say(line_of(progress=as_plain(p))))
+        result = function(call.options | {"on_progress": lambda p: say(line_of(Reply(progress=p)))})
     except ForerunError as error:
         raise error if found else ForerunError(error.code, f"{error.message}\n{moved}") from None
     notices = () if found else (Notice(Code.OTHER_FOLDER, moved),)

@@ -12,7 +12,6 @@ from typing import Any
 
 import msgspec
 
-from forerun.api import sweeps
 from forerun.config import home
 from forerun.domain.errors import ForerunError, NoFit, UsageError
 from forerun.domain.fleet import Node, Placement
@@ -25,14 +24,15 @@ from forerun.history.profiles import Profiles
 from forerun.history.whole_files import write_whole
 from forerun.history_api import History
 from forerun.planning.goal import Goal
-from forerun.planning.placing import bid_of, placed
+from forerun.planning.placing import node_plan_of, placed
 from forerun.planning.sweep import Command, Prober
+from forerun.planning.sweep_probes import JOB_FAILURES, sweep_with
 from forerun.remote.fleet_nodes import Fleet, NodeCommand
 from forerun.remote.node_actor import FILE
-from forerun.requests.goals import prices_from
-from forerun.requests.values import limits_from
+from forerun.requests.options import SPECS, read_options
+from forerun.requests.request import ForecastRequest
 
-Options = dict[str, Any]
+Arguments = dict[str, Any]
 
 
 def profiles(fleet: Fleet, words: Sequence[str]) -> list[Node]:
@@ -54,7 +54,7 @@ def profiles(fleet: Fleet, words: Sequence[str]) -> list[Node]:
     ]
 
 
-def forecasts(fleet: Fleet, options: Options) -> tuple[list[Forecast], list[Node]]:
+def forecasts(fleet: Fleet, options: Arguments) -> tuple[list[Forecast], list[Node]]:
     """One for each kind of hardware, and the nodes that gave none."""
 
     def forecast(node: Node) -> Forecast:
@@ -68,28 +68,28 @@ def forecasts(fleet: Fleet, options: Options) -> tuple[list[Forecast], list[Node
     return found, [_failed(node, error) for node, error in failed.items()]
 
 
-def place(fleet: Fleet, options: Options) -> Placement:
-    goal = Goal(prices=prices_from(options["prices"]))
+def place(fleet: Fleet, options: Arguments) -> Placement:
+    asked = read_options({name: value for name, value in options.items() if name != "command"})
+    goal = Goal(prices=asked.prices)
     if strangers := goal.prices.keys() - {None, *(node.name for node in fleet.nodes)}:
         raise UsageError(f"price: no node is called {strangers.pop()!r}.")
     if goal.prices and (free := [n.name for n in fleet.nodes if not goal.price(n.name)]):
         raise UsageError(f"--price names no price for {free[0]}. Add one, or a default.")
-    asked = limits_from(options["cpus"], options["memory"], options["gpus"])
 
     def plan(node: Node) -> Plan:
-        wanted = asked.cpus or 0, asked.memory_bytes or 0, asked.gpus or 0
+        wanted = asked.cpus or 0, asked.memory or 0, asked.gpus or 0
         if any(map(lambda x, y: x > y, wanted, (node.cpus, node.memory_bytes, node.gpus))):
             raise NoFit("It has fewer cores, GPUs or bytes of memory than were asked for.")
         price = goal.price(node.name)
         rates = [",".join(f"{unit}={x}" for unit, x in vars(price).items())] if price else []
-        levels = None if asked.cpus else goal.cpu_levels(node.cpus, fine=bool(options["deadline"]))
+        levels = None if asked.cpus else goal.cpu_levels(node.cpus, fine=bool(asked.deadline))
         own = {"prices": rates, "levels": levels, "system": "ray"}
         return fleet.call(node, "plan_here", options | own, Plan)
 
     kinds, failed = fleet.kinds()
     answers = fleet.each(lambda alike: fleet.on_any(alike, plan), kinds)
     by_node = {node: answer for alike, answer in zip(kinds, answers, strict=True) for node in alike}
-    return placed([bid_of(n, (by_node | failed)[n], goal.price(n.name)) for n in fleet.nodes])
+    return placed([node_plan_of(n, (by_node | failed)[n], goal.price(n.name)) for n in fleet.nodes])
 
 
 def run(fleet: Fleet, placement: Placement, command: Sequence[str], name: str | None) -> int:
@@ -100,28 +100,32 @@ def run(fleet: Fleet, placement: Placement, command: Sequence[str], name: str | 
     words += [f"--name={name}"] if name else []
     booked = {"num_cpus": plan.cpus if plan.cpus < 1 else math.ceil(plan.cpus)}
 
-    def relay(news: Any) -> None:
-        for descriptor, content in ((1, news.out), (2, news.err)):
+    def relay(chunk: Any) -> None:
+        for descriptor, content in ((1, chunk.out), (2, chunk.err)):
             with open(descriptor, "wb", closefd=False) as stream:
                 stream.write(content)
 
-    order = NodeCommand(
+    node_command = NodeCommand(
         words=[*words, "--", *command],
         cwd=os.getcwd(),
         env=plan.environment,
         booked=booked | {"num_gpus": plan.gpus, "memory": plan.memory_bytes},
-        on_news=relay,
+        on_output=relay,
     )
-    return fleet.cluster.run(node, order).exit_code or 0
+    return fleet.cluster.run(node, node_command).exit_code or 0
 
 
-def sweep(fleet: Fleet, jobs: Any, *, settings: Options, **options: Any) -> Sweep:
+def sweep(fleet: Fleet, **options: Any) -> Sweep:
     """Times from unlike nodes can't be mixed, so the commonest kind makes the probes."""
     kinds, failed = fleet.kinds()
     if not kinds:
         raise next(iter(failed.values()))
     alike = max(kinds, key=lambda nodes: (len(nodes), nodes[0].cpus))
-    asked = settings | {name: options[name] for name in ("cpus", "gpus", "fresh")}
+    asked = {
+        name: options[name]
+        for name in options
+        if name in SPECS and "predict" in SPECS[name].commands
+    }
 
     def forecast(turn: tuple[int, Command]) -> Forecast:
         at, command = turn
@@ -132,13 +136,17 @@ def sweep(fleet: Fleet, jobs: Any, *, settings: Options, **options: Any) -> Swee
     def forecast_all(commands: Sequence[Command]) -> list[Forecast | ForerunError]:
         answers = fleet.each(forecast, list(enumerate(commands)))
         for answer in answers:
-            if isinstance(answer, ForerunError) and answer.code not in sweeps.JOBS_OWN:
+            if isinstance(answer, ForerunError) and answer.code not in JOB_FAILURES:
                 raise answer
         return answers
 
     # Each round's probes are chosen from the last round's, so there must be several.
-    prober = Prober(forecasts=forecast_all, width=min(len(alike), -(-options["probes"] // 3)))
-    return sweeps.sweep(jobs, settings=settings, prober=prober, **options)
+    def prober(request: ForecastRequest) -> Prober:
+        return Prober(
+            forecasts=forecast_all, width=min(len(alike), -(-request.options.probes // 3))
+        )
+
+    return sweep_with(options, prober)
 
 
 def collect(
@@ -155,14 +163,14 @@ def collect(
 
     def collect_on(node: Node) -> None:
         own = [row for row in rows if row[0] == node.name]
-        order = NodeCommand(
+        node_command = NodeCommand(
             words=["model", "collect", "-o", FILE, f"--environment={node.name}", *words],
             file=_table([head, *own]) if own else b"",
             cwd=os.getcwd(),
-            on_news=lambda news: _tell_lines(tell, node, news.err),
+            on_output=lambda chunk: _tell_lines(tell, node, chunk.err),
             on_file=lambda content: tables.update({node.name: _rows(content)}),
         )
-        fleet.output(node, order, alone=True)
+        fleet.output(node, node_command, alone=True)
 
     try:
         answers = fleet.each(collect_on, fleet.nodes)
@@ -186,9 +194,9 @@ def pool(fleet: Fleet) -> tuple[int, list[Node]]:
             Path(file.name).write_bytes(export)
             added += History().import_files(file.name)[0].added
     everything = "".join(f"{line}\n" for line in History().export_lines()).encode()
-    order = NodeCommand(words=["history", "import", FILE], file=everything)
+    node_command = NodeCommand(words=["history", "import", FILE], file=everything)
     alive = [n for n, export in zip(fleet.nodes, exports, strict=True) if isinstance(export, bytes)]
-    imports = fleet.each(lambda node: fleet.output(node, order), alive)
+    imports = fleet.each(lambda node: fleet.output(node, node_command), alive)
     answers = (*zip(fleet.nodes, exports, strict=True), *zip(alive, imports, strict=True))
     return added, [
         _failed(node, error) for node, error in answers if isinstance(error, ForerunError)

@@ -14,7 +14,7 @@ from forerun.domain.fleet import Node
 from forerun.domain.machines import Hardware
 from forerun.domain.units import GIB
 from forerun.remote.call import call_of
-from forerun.remote.messages import MARK, heard
+from forerun.remote.messages import MARK, read_line
 from forerun.requests.values import duration_s, named
 
 with needing("fleet", "The fleet"):
@@ -54,20 +54,24 @@ class Fleet:
                 self.cluster.stopping = True
                 raise
 
-    def output(self, node: Node, order: NodeCommand, *, alone: bool = False) -> bytes:
+    def output(self, node: Node, node_command: NodeCommand, *, alone: bool = False) -> bytes:
         """With `alone`, all the node is booked, so that no other task spoils a timing."""
         whole = {"num_cpus": node.cpus, "num_gpus": node.gpus}
-        news = self.cluster.run(node, replace(order, booked=whole) if alone else order)
-        if news.exit_code:
-            said = (news.err or news.out).decode(errors="replace").strip().removeprefix("forerun: ")
-            raise ForerunError("usage" if news.exit_code == 2 else "node_failed", said[-2000:])
-        return news.out
+        chunk = self.cluster.run(
+            node, replace(node_command, booked=whole) if alone else node_command
+        )
+        if chunk.exit_code:
+            said = (
+                (chunk.err or chunk.out).decode(errors="replace").strip().removeprefix("forerun: ")
+            )
+            raise ForerunError("usage" if chunk.exit_code == 2 else "node_failed", said[-2000:])
+        return chunk.out
 
     def call(self, node: Node, function: str, options: dict[str, Any], kind: type[T]) -> T:
         request = json.dumps(asdict(call_of(function, options))).encode() + b"\n"
-        order = NodeCommand(words=["answer"], stdin=request)
-        lines = self.output(node, order, alone=kind is not Hardware).decode().splitlines()
-        answers = (heard(line, kind, None) for line in lines if MARK in line)
+        node_command = NodeCommand(words=["answer"], stdin=request)
+        lines = self.output(node, node_command, alone=kind is not Hardware).decode().splitlines()
+        answers = (read_line(line, kind, None) for line in lines if MARK in line)
         return next(answer for answer in answers if answer is not None)
 
     def kinds(self) -> tuple[list[list[Node]], dict[Node, ForerunError]]:

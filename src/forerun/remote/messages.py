@@ -2,13 +2,15 @@
 
 import json
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import msgspec
 
 from forerun.domain.errors import ForerunError, error_of
 from forerun.domain.forecast import Progress
+from forerun.domain.notices import Notice
+from forerun.domain.plain import as_plain
 
 T = TypeVar("T")
 VERSION = 1
@@ -28,25 +30,30 @@ class Call:
 
 @dataclass(frozen=True, kw_only=True)
 class Reply:
+    """One of the three. The server's worker sends these too."""
+
     progress: Progress | None = None
     result: Any = None
-    error: dict[str, str] = field(default_factory=dict)
+    error: Notice | None = None
+
+    def deliver(self, on_progress: Callable[[Progress], None] | None) -> Any:
+        """The result, if this is it."""
+        if self.error:
+            raise error_of(self.error.code, self.error.message)
+        if self.progress and on_progress:
+            on_progress(self.progress)
+        return self.result
 
 
-def line_of(**reply: object) -> str:
-    return MARK + json.dumps(reply)
+def line_of(reply: Reply) -> str:
+    return MARK + json.dumps({k: v for k, v in as_plain(reply).items() if v is not None})
 
 
-def heard(line: str, kind: type[T], on_progress: Callable[[Progress], None] | None) -> T | None:
+def read_line(line: str, kind: type[T], on_progress: Callable[[Progress], None] | None) -> T | None:
     """The result, if this line holds it."""
     try:
-        reply = msgspec.convert(json.loads(line.partition(MARK)[2]), Reply)
-        result = None if reply.result is None else msgspec.convert(reply.result, kind, strict=False)
+        result = msgspec.convert(json.loads(line.partition(MARK)[2]), Reply).deliver(on_progress)
+        return None if result is None else msgspec.convert(result, kind, strict=False)
     except (ValueError, msgspec.ValidationError) as error:
         message = f"The other forerun's answer can't be read ({error}). Use the same version there."
         raise ForerunError("via_failed", message) from None
-    if reply.error:
-        raise error_of(reply.error["code"], reply.error["message"])
-    if reply.progress and on_progress:
-        on_progress(reply.progress)
-    return result

@@ -25,7 +25,7 @@ class NodeActor:
     def start(
         self, words: list[str], stdin: bytes, file: bytes, cwd: str | None, more: dict[str, str]
     ) -> None:
-        self._folder = tempfile.TemporaryDirectory(prefix="forerun-errand-")
+        self._folder = tempfile.TemporaryDirectory(prefix="forerun-node-")
         paths = [Path(self._folder.name, name) for name in ("out", "err", "file")]
         for path, content in zip(paths, (b"", b"", file), strict=True):
             path.write_bytes(content)
@@ -50,7 +50,7 @@ class NodeActor:
         with suppress(BrokenPipeError), self._process.stdin:
             self._process.stdin.write(stdin)
 
-    def news(self, wait_s: float) -> OutputChunk:
+    def read_output(self, wait_s: float) -> OutputChunk:
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(wait_s)
         exit_code = self._process.returncode

@@ -15,7 +15,7 @@ from typing import TypeVar
 
 from forerun.domain.errors import ForerunError
 from forerun.domain.forecast import Progress
-from forerun.remote.messages import MARK, Call, heard
+from forerun.remote.messages import MARK, Call, read_line
 
 T = TypeVar("T")
 PATIENCE_S = 10
@@ -73,7 +73,7 @@ def ask(
                 said.append(line.rstrip()[:300])
                 if on_progress and line.strip():  # such as that the job is queued
                     on_progress(Progress(elapsed_s=0, activity=said[-1], covered_s=0, ram_bytes=0))
-            elif (result := heard(line, kind, on_progress)) is not None:
+            elif (result := read_line(line, kind, on_progress)) is not None:
                 return result
     except KeyboardInterrupt:
         process.terminate()

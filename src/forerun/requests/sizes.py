@@ -1,14 +1,13 @@
-"""Check what sets a job's size, its knobs and its dataset, and the method that varies them."""
+"""Check what sets a job's size: its knobs and its dataset."""
 
 import os
 import re
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import get_args
 
-from forerun.domain.errors import UsageError
-from forerun.domain.workload import PLACEHOLDER, Method, MethodName, Workload
-from forerun.requests.values import named, number, one_of, text
+from forerun.domain.errors import MissingPath, UsageError
+from forerun.domain.workload import PLACEHOLDER, Workload
+from forerun.requests.values import named, number, text
 
 MOST_KNOBS = 3
 _MOST_VALUE = 1e15
@@ -19,7 +18,7 @@ def with_sizes(workload: Workload, knobs: Mapping[str, object], dataset: object)
     if dataset is not None:
         path = workload.cwd / text("dataset", dataset)
         if not os.path.exists(path):
-            raise UsageError(f"The dataset {path} does not exist.")
+            raise MissingPath(f"The dataset {path} does not exist.")
         if workload.cwd.resolve().is_relative_to(path.resolve()):
             raise UsageError(f"The dataset {path} holds the job's own folder. Name the data alone.")
         command = tuple(word.replace(_DATASET, str(path)) for word in workload.command)
@@ -38,24 +37,6 @@ def with_sizes(workload: Workload, knobs: Mapping[str, object], dataset: object)
             )
     values = {name: named(f"knob {name}", _full_value, given) for name, given in knobs.items()}
     return replace(workload, knobs=values)
-
-
-def method_from(workload: Workload, name: object, strategy: object, sample_step: object) -> Method:
-    method = Method(name=named("method", one_of(get_args(MethodName)), name))
-    if method.name in ("ladder", "ecvss") and not (workload.knobs or workload.dataset):
-        raise UsageError(
-            f"--method {method.name} runs the job at smaller sizes. Name its size with --dataset, "
-            "or with a knob, as in: --knob epochs=30 -- python train.py --epochs {epochs}"
-        )
-    if method.name != "ecvss" and (strategy, sample_step) != (None, None):
-        raise UsageError("--strategy and --sample-step apply only with --method ecvss.")
-    if strategy is not None:
-        method = replace(method, strategy=int(named("strategy", one_of(("1", "2", "3")), strategy)))
-    if sample_step is not None:
-        if not isinstance(step := named("sample_step", _full_value, sample_step), int):
-            raise UsageError(f"sample_step: {sample_step!r} must be a whole number.")
-        method = replace(method, sample_step=step)
-    return method
 
 
 def _full_value(given: object) -> int | float:

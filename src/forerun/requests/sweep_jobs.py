@@ -3,14 +3,16 @@
 import math
 import re
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal, InvalidOperation
-from itertools import product
+from itertools import islice, product
 
 from forerun.domain.errors import ForerunError, UsageError
 from forerun.domain.text_files import read_text
 from forerun.domain.units import MIB
 from forerun.domain.workload import PLACEHOLDER
+from forerun.requests.options import Options
+from forerun.requests.values import words
 
 Job = tuple[tuple[str, ...], dict[str, str]]
 MOST_JOBS = 20_000
@@ -18,6 +20,18 @@ MOST_BYTES = 16 * MIB
 MOST_LINE_CHARS = 20_000
 _QUOTED = re.compile(r"""'[^']*'|\\.|"[^"$`]*\"""")
 _NEEDS_SHELL = re.compile(r"[|&;<>()$`*?~]|^\w+=")
+
+
+def jobs_from(command: object, options: Options) -> list[Job]:
+    if options.grid and command and not options.commands:
+        return from_grid(words(command), options.grid)
+    if options.grid or command or not options.commands:
+        raise UsageError(
+            "Give a list of commands, or a grid with its command, as in: "
+            "forerun sweep --grid size=64,128 -- python train.py --size {size}"
+        )
+    _require_few(len(options.commands))
+    return [(listed, {}) for listed in options.commands]
 
 
 def from_file(path: str) -> list[Job]:
@@ -32,7 +46,7 @@ def from_file(path: str) -> list[Job]:
                 raise ValueError(f"it is over {MOST_LINE_CHARS:,} characters long")
             if begun := line[:-1] if line.endswith("\\") else "":
                 continue
-            jobs += [(_words(line), {})] if line else []
+            jobs += [(_command(line), {})] if line else []
         except ValueError as error:
             raise ForerunError("bad_file", f"{path}, line {number}: {error}.") from None
         _require_few(len(jobs))
@@ -41,19 +55,19 @@ def from_file(path: str) -> list[Job]:
     return jobs
 
 
-def _words(line: str) -> tuple[str, ...]:
+def _command(line: str) -> tuple[str, ...]:
     bare = _QUOTED.sub(lambda quoted: "x" * len(quoted[0]), line)
     if remark := re.search(r"\s#", bare) if '"' not in bare else None:
         line, bare = line[: remark.start()], bare[: remark.start()]
     if bare.rstrip().endswith("&"):  # Whether the jobs run side by side is not the sweep's matter.
         line, bare = line.rstrip()[:-1], bare.rstrip()[:-1]
-    words = tuple(shlex.split(line))
-    if words[:1] in (("for",), ("while",), ("cd",), ("export",)) and "&&" not in words:
-        raise ValueError(f"`{words[0]}` makes it a script, and a sweep needs one job on each line")
-    return ("sh", "-c", line.strip()) if _NEEDS_SHELL.search(bare) else words
+    split = tuple(shlex.split(line))
+    if split[:1] in (("for",), ("while",), ("cd",), ("export",)) and "&&" not in split:
+        raise ValueError(f"`{split[0]}` makes it a script, and a sweep needs one job on each line")
+    return ("sh", "-c", line.strip()) if _NEEDS_SHELL.search(bare) else split
 
 
-def from_grid(command: Sequence[str], grid: Mapping[str, str]) -> list[Job]:
+def from_grid(command: Sequence[str], grid: Mapping[str, object]) -> list[Job]:
     marked = {name for word in command for name in PLACEHOLDER.findall(word)}
     if unused := [name for name in grid if name not in marked]:
         raise UsageError(f"The command has no {{{unused[0]}}}. Write that where its value goes.")
@@ -71,10 +85,12 @@ def from_grid(command: Sequence[str], grid: Mapping[str, str]) -> list[Job]:
     return [(filled(values), values) for values in points]
 
 
-def _values(name: str, given: str) -> list[str]:
-    """`a,b,c`, where each may be a range such as `1..5` or `10..50..10`."""
+def _values(name: str, given: object) -> list[str]:
+    """A list, or `a,b,c` where each may be a range such as `1..5` or `10..50..10`."""
+    if isinstance(given, Iterable) and not isinstance(given, str):
+        return [*map(str, islice(given, MOST_JOBS + 1))] or _values(name, "")
     values: list[str] = []
-    for item in filter(None, map(str.strip, given.split(","))):
+    for item in filter(None, map(str.strip, str(given).split(","))):
         if not re.fullmatch(r"-?[0-9.]*[0-9](\.\.-?[0-9.]*[0-9]){1,2}", item):
             values.append(item)
             continue

@@ -4,40 +4,36 @@ import math
 import os
 import shlex
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from numbers import Real
 from pathlib import Path
 from typing import TypeVar
+from urllib.parse import urlsplit
 
-from forerun.domain.errors import UsageError
+from forerun.domain.errors import MissingPath, UsageError
 from forerun.domain.units import MIB, parse_bytes, parse_duration
-from forerun.domain.workload import Limits, Workload
+from forerun.domain.workload import Workload
 
 T = TypeVar("T")
 Word = TypeVar("Word", bound=str)
 
 _FEWEST_CPUS = 0.01  # The kernel's smallest quota: 1 ms in each period of 100 ms.
 _MOST_BYTES = 2**62  # A cgroup reads anything near 2^63 as no limit.
+MOST_CPUS = MOST_GPUS = 100_000
+MOST_LEVELS = 1000
 _YES = ("1", "true", "yes", "on")
 _NO = ("0", "false", "no", "off")
 
 
 def workload_from(command: object, cwd: object, env: object) -> Workload:
     return Workload(
-        command=_command(command), cwd=folder(cwd), env=_environment(env), stdin=standard_input()
+        command=words(command), cwd=folder(cwd), env=environment(env), stdin=standard_input()
     )
 
 
 def standard_input() -> Path | None:
     stdin = Path(os.path.realpath("/proc/self/fd/0"))
     return stdin if os.path.isfile(stdin) and os.access(stdin, os.R_OK) else None
-
-
-def limits_from(cpus: object, memory: object, gpus: object) -> Limits:
-    return Limits(
-        cpus=None if cpus is None else named("cpus", _cpus, cpus),
-        memory_bytes=None if memory is None else named("memory", memory_bytes, memory),
-        gpus=None if gpus is None else named("gpus", _gpus, gpus),
-    )
 
 
 def named(origin: str, read: Callable[[object], T], given: object) -> T:
@@ -74,7 +70,7 @@ def one_of(choices: Sequence[Word]) -> Callable[[object], Word]:
     return read
 
 
-def _command(command: object) -> tuple[str, ...]:
+def words(command: object) -> tuple[str, ...]:
     if isinstance(command, str):
         raise UsageError(
             f"The command must be a list of words, not a string. Pass {_as_words(command)!r}."
@@ -83,10 +79,10 @@ def _command(command: object) -> tuple[str, ...]:
         raise UsageError(
             f"The command must be a list of words such as ['python', 'train.py'], not {command!r}."
         )
-    words = tuple(text("Each word of the command", word) for word in command)
-    if not words or not words[0]:
+    found = tuple(text("Each word of the command", word) for word in command)
+    if not found or not found[0]:
         raise UsageError("There is no command. Name the job as you would start it: python train.py")
-    return words
+    return found
 
 
 def _as_words(line: str) -> list[str]:
@@ -102,11 +98,11 @@ def folder(cwd: object) -> Path:
     except FileNotFoundError:
         raise UsageError("The current folder no longer exists. Change to the job's.") from None
     if not os.path.isdir(path):
-        raise UsageError(f"cwd: {str(path)!r} is not a folder.")
+        raise MissingPath(f"cwd: {str(path)!r} is not a folder.")
     return path
 
 
-def _environment(env: object) -> dict[str, str]:
+def environment(env: object) -> dict[str, str]:
     if env is None:
         return dict(os.environ)
     if not isinstance(env, Mapping):
@@ -127,11 +123,94 @@ def text(what: str, given: object) -> str:
     return decoded
 
 
-def _cpus(given: object) -> float:
-    cpus = number(given, "a number of cores. Write it like 2 or 0.5")
-    if cpus < _FEWEST_CPUS:
-        raise UsageError(f"{given!r} must be at least {_FEWEST_CPUS}.")
-    return cpus
+def string(given: object) -> str:
+    return text("It", given)
+
+
+def strings(given: object) -> tuple[str, ...]:
+    return tuple(map(string, [given] if isinstance(given, str) else items(given)))
+
+
+def items(given: object) -> Sequence[object]:
+    if not isinstance(given, Sequence) or isinstance(given, str | bytes):
+        raise UsageError(f"It must be a list, not {given!r}.")
+    return given
+
+
+def mapping(given: object) -> Mapping[str, object]:
+    if not isinstance(given, Mapping):
+        raise UsageError(f"It must map names to values, not be {given!r}.")
+    return given
+
+
+def commands(given: object) -> tuple[tuple[str, ...], ...]:
+    return tuple(map(words, items(given)))
+
+
+def job_name(given: object) -> str:
+    if not string(given).strip():
+        raise UsageError("The name is empty.")
+    return string(given)
+
+
+def one_line(given: object) -> str:
+    if not isinstance(given, str) or not given.strip().isprintable():
+        raise UsageError("It must be one line of text.")  # It may be a key, so it is not shown.
+    return given.strip()
+
+
+def url(given: object) -> str:
+    address = one_line(given)
+    with suppress(ValueError):
+        parts = urlsplit(address)
+        if parts.scheme in ("http", "https") and parts.hostname and "@" not in parts.netloc:
+            return address
+    raise UsageError("Write it like http://localhost:11434/v1, and put any key in llm_key.")
+
+
+def source_line(given: object) -> tuple[str, int]:
+    file, _, line = string(given).rpartition(":")
+    if not file or not line.isdecimal() or len(line) > 9:
+        raise UsageError(f"write {given!r} like control.py:12.")
+    return file.removeprefix("./"), int(line)
+
+
+def share(least: float, most: float) -> Callable[[object], float]:
+    def read(given: object) -> float:
+        word = str(given).strip()
+        found = number(word.removesuffix("%"), "a share such as 0.05 or 5%")
+        if not least <= (found := found / 100 if word.endswith("%") else found) <= most:
+            raise UsageError(f"{given!r} must be above 0, and at most {most:g} ({most:.0%}).")
+        return found
+
+    return read
+
+
+def whole(least: int, most: int) -> Callable[[object], int]:
+    def read(given: object) -> int:
+        count = number(given, "a whole number")
+        if not count.is_integer() or not least <= count <= most:
+            raise UsageError(f"{given!r} must be a whole number from {least} to {most:,}.")
+        return int(count)
+
+    return read
+
+
+gpus = whole(0, MOST_GPUS)
+
+
+def cpus_from(given: object) -> float:
+    cores = number(given, "a number of cores. Write it like 2 or 0.5")
+    if not _FEWEST_CPUS <= cores <= MOST_CPUS:
+        raise UsageError(f"{given!r} must be at least {_FEWEST_CPUS}, and at most {MOST_CPUS:,}.")
+    return cores
+
+
+def cpu_levels(given: object) -> tuple[float, ...]:
+    levels = given.split(",") if isinstance(given, str) else items(given)
+    if len(levels) > MOST_LEVELS:
+        raise UsageError(f"There may be {MOST_LEVELS:,} levels at most.")
+    return tuple(map(cpus_from, levels))
 
 
 def memory_bytes(given: object) -> int:
@@ -144,13 +223,6 @@ def memory_bytes(given: object) -> int:
     if size_bytes > _MOST_BYTES:
         raise UsageError(f"{given!r} is too large.")
     return size_bytes
-
-
-def _gpus(given: object) -> int:
-    gpus = number(given, "a number of GPUs. Write it like 0, 1 or 2")
-    if gpus < 0 or not gpus.is_integer():
-        raise UsageError(f"{given!r} must be a whole number, 0 or more.")
-    return int(gpus)
 
 
 def number(given: object, expected: str) -> float:

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from forerun.domain.errors import BadFile, UsageError
+from forerun.domain.errors import BadFile, MissingPath, UsageError
 from forerun.domain.text_files import read_text
 from forerun.domain.units import MIB
 from forerun.domain.workload import Constraints, Workload
@@ -89,7 +89,7 @@ def _path(key: str, given: object) -> str:
 
 def _starting(script: str, cwd: Path, search: str | None) -> list[str]:
     if not os.path.isfile(cwd / script):
-        raise UsageError(f"The script {cwd / script} does not exist.")
+        raise MissingPath(f"The script {cwd / script} does not exist.")
     word = script if "/" in script else f"./{script}"
     if not (programs := _INTERPRETERS.get(Path(script).suffix.lower())):
         return [word]

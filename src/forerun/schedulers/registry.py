@@ -23,4 +23,4 @@ def scheduler_named(name: object) -> Scheduler:
         if str(name).strip().lower() in (known, path.partition(":")[0]):
             found: Scheduler = resolve_name(f"{__package__}.{path}")()
             return found
-    raise UsageError(f"for: {name!r} is not one of {', '.join(NAMES)}.")
+    raise UsageError(f"{name!r} is not one of {', '.join(NAMES)}.")

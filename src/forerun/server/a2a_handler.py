@@ -20,7 +20,7 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
 from forerun.domain.errors import ForerunError, UsageError
-from forerun.server.a2a_tasks import as_task, ask_in, gist, state_name, updates
+from forerun.server.a2a_tasks import as_task, request_in, gist, state_name, updates
 from forerun.server.auth import require_write
 from forerun.server.card import MEDIA_TYPES
 from forerun.server.task_manager import TaskManager
@@ -31,8 +31,8 @@ LONGEST_ID = 256
 PAGE_SIZE = 50
 
 
-def rpc_route(office: TaskManager) -> Route:
-    (route,) = create_jsonrpc_routes(Handler(office), "/", _WithScope())
+def rpc_route(manager: TaskManager) -> Route:
+    (route,) = create_jsonrpc_routes(Handler(manager), "/", _WithScope())
 
     async def endpoint(request: Request) -> Response:
         if "json" not in request.headers.get("content-type", "json"):
@@ -50,8 +50,8 @@ class _WithScope(ServerCallContextBuilder):
 
 
 class Handler(RequestHandler):
-    def __init__(self, office: TaskManager) -> None:
-        self._office = office
+    def __init__(self, manager: TaskManager) -> None:
+        self._manager = manager
 
     @validate_request_params
     async def on_message_send(
@@ -59,7 +59,7 @@ class Handler(RequestHandler):
     ) -> a2a.Task:
         task = self._accept(params, context)
         if not params.configuration.return_immediately:
-            await self._office.settled(task)
+            await self._manager.settled(task)
         return apply_history_length(as_task(task), params.configuration)
 
     @validate_request_params
@@ -94,7 +94,7 @@ class Handler(RequestHandler):
     ) -> a2a.Task:
         if (task := self._known(params.id)).has_ended:
             raise errors.TaskNotCancelableError
-        self._office.move(task, "canceled")
+        self._manager.move(task, "canceled")
         return as_task(task)
 
     @validate_request_params
@@ -108,7 +108,9 @@ class Handler(RequestHandler):
             raise errors.InvalidParamsError(message="The page token is not one of ours.")
         filters = params.context_id, state_name(params.status)
         since_us = params.status_timestamp_after.ToMicroseconds()
-        tasks, count = self._office.ledger.page(*filters, since_us, (int(at_us), task_id), size + 1)
+        tasks, count = self._manager.task_store.page(
+            *filters, since_us, (int(at_us), task_id), size + 1
+        )
         page = (as_task(task, with_result=params.include_artifacts) for task in tasks[:size])
         last = tasks[size - 1] if len(tasks) > size else None
         return a2a.ListTasksResponse(
@@ -128,7 +130,7 @@ class Handler(RequestHandler):
     on_list_task_push_notification_configs = on_delete_task_push_notification_config = _no_push
 
     def _known(self, task_id: str) -> Task:
-        if not (task := self._office.get(task_id)):
+        if not (task := self._manager.get(task_id)):
             raise errors.TaskNotFoundError
         return task
 
@@ -142,19 +144,19 @@ class Handler(RequestHandler):
             if is_file or part.media_type.partition(";")[0] not in ("", *MEDIA_TYPES):
                 raise errors.ContentTypeNotSupportedError(message="Send a data or text part.")
         try:
-            ask = ask_in(params)
-            if ask and ask.skill == "report":
+            request = request_in(params)
+            if request and request.skill == "report":
                 require_write(context.state["scope"])
         except (ForerunError, ValueError) as error:  # JSON has no infinity, but protobuf does.
-            self._office.end(
+            self._manager.end(
                 task, error if isinstance(error, ForerunError) else UsageError(str(error))
             )
             return task
-        task.messages = [*task.messages, (message.message_id, gist(message, ask))][-MOST_MESSAGES:]
-        if ask:
-            self._office.submit(task, ask)
+        task.messages = [*task.messages, (message.message_id, gist(message, request))][-MOST_MESSAGES:]
+        if request:
+            self._manager.submit(task, request)
         else:
-            self._office.move(task, "input_required")
+            self._manager.move(task, "input_required")
         return task
 
     def _task_for(self, message: a2a.Message) -> Task:
@@ -170,7 +172,7 @@ class Handler(RequestHandler):
         return task
 
     async def _events(self, task: Task) -> AsyncGenerator[Event]:
-        async with aclosing(self._office.changes(task)) as changes:
+        async with aclosing(self._manager.changes(task)) as changes:
             yield as_task(await anext(changes))
             async for changed in changes:
                 for event in updates(changed):

@@ -9,7 +9,7 @@ from google.protobuf.json_format import MessageToDict
 
 from forerun.domain.secrets import Scrubber
 from forerun.domain.units import format_duration
-from forerun.server.schema import EncodedRequest, ask_from, parsed
+from forerun.server.schema import EncodedRequest, encoded_request, parsed
 from forerun.server.task_store import Task
 
 _HOW = (
@@ -18,29 +18,29 @@ _HOW = (
 )
 
 
-def ask_in(request: a2a.SendMessageRequest) -> EncodedRequest | None:
+def request_in(request: a2a.SendMessageRequest) -> EncodedRequest | None:
     """In its first data part, or else in text that is a JSON object."""
     parts = request.message.parts
     tables = (MessageToDict(table) for table in (request.metadata, request.message.metadata))
     skill = next((table["skill"] for table in tables if "skill" in table), None)
     if data := next((part.data for part in parts if part.HasField("data")), None):
-        return ask_from(MessageToDict(data), skill)
+        return encoded_request(MessageToDict(data), skill)
     text = next((part.text for part in parts if part.text.lstrip().startswith("{")), None)
-    return ask_from(parsed(text), skill) if text else None
+    return encoded_request(parsed(text), skill) if text else None
 
 
-def gist(message: a2a.Message, ask: EncodedRequest | None) -> str:
+def gist(message: a2a.Message, request: EncodedRequest | None) -> str:
     """What is kept of a caller's message, without its secrets."""
-    if not ask:
+    if not request:
         return Scrubber().text(" ".join(part.text for part in message.parts)[:1000])
-    return _gist_of(ask) if len(ask.text) < 5000 else ask.skill
+    return _gist_of(request) if len(request.text) < 5000 else request.skill
 
 
 @lru_cache(256)
-def _gist_of(ask: EncodedRequest) -> str:
-    fields = ask.fields
+def _gist_of(request: EncodedRequest) -> str:
+    fields = request.fields
     words = fields.command or [fields.script or fields.name or "", *(fields.args or ())]
-    return f"{ask.skill}: {shlex.join(Scrubber(list(map(str, words))).words())}"[:1000]
+    return f"{request.skill}: {shlex.join(Scrubber(list(map(str, words))).words())}"[:1000]
 
 
 def state_name(state: int) -> str:

@@ -3,7 +3,7 @@
 from a2a.types import a2a_pb2 as a2a
 from google.protobuf.json_format import ParseDict
 
-from forerun import __version__
+from forerun.domain.version import __version__
 
 MEDIA_TYPES = ("application/json", "text/plain")
 _JOB = '"command": ["python", "train.py"], "cwd": "/jobs/mnist"'

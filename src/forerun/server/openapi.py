@@ -5,11 +5,11 @@ from typing import Any
 
 import msgspec
 
-from forerun import __version__
 from forerun.domain.forecast import Forecast, Progress
 from forerun.domain.measurement import Measurement
 from forerun.domain.notices import Notice
 from forerun.domain.plans import Plan
+from forerun.domain.version import __version__
 from forerun.server.schema import KINDS, Skill
 from forerun.server.task_store import State
 

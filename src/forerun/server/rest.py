@@ -13,7 +13,7 @@ from starlette.routing import Route
 from forerun.domain.errors import ForerunError
 from forerun.server.auth import failure, require_write
 from forerun.server.openapi import SKILL_AT, document
-from forerun.server.schema import ask_from, parsed
+from forerun.server.schema import encoded_request, parsed
 from forerun.server.task_manager import TaskManager
 from forerun.server.task_store import Task
 
@@ -31,18 +31,18 @@ _STATUSES = {
 }
 
 
-def routes(office: TaskManager, wait_s: float) -> list[Route]:
+def routes(manager: TaskManager, wait_s: float) -> list[Route]:
     """A request that takes over `wait_s` is answered with its task."""
 
     async def ask(request: Request) -> Response:
         skill = SKILL_AT[request.scope["path"]]
         if skill == "report":
             require_write(request.scope)
-        office.submit(task := Task(), ask_from(parsed(await request.body()), skill))
+        manager.submit(task := Task(), encoded_request(parsed(await request.body()), skill))
         hurried = "respond-async" in request.headers.get("prefer", "")
         with suppress(TimeoutError):
             async with asyncio.timeout(RECALL_S if hurried else wait_s):
-                await office.settled(task)
+                await manager.settled(task)
         where = {"Location": f"/v1/tasks/{task.id}"}
         if task.result:
             return Response(task.result, headers=where, media_type="application/json")
@@ -51,18 +51,18 @@ def routes(office: TaskManager, wait_s: float) -> list[Route]:
         raise ForerunError(**task.error or {"code": "interrupted", "message": "It was cancelled."})
 
     async def one_task(request: Request) -> Response:
-        if not (task := office.get(request.path_params["id"])):
+        if not (task := manager.get(request.path_params["id"])):
             raise ForerunError("not_known", "There is no such task.")
         if request.method == "DELETE" and not task.has_ended:
-            office.move(task, "canceled")
+            manager.move(task, "canceled")
         return JSONResponse(_described(task))
 
     async def health(_: Request) -> Response:
-        can_probe = not office.lanes.obstacle
+        can_probe = not manager.workers.obstacle
         return JSONResponse({"status": "ok" if can_probe else "no_sandbox", "can_probe": can_probe})
 
     async def metrics(_: Request) -> Response:
-        return Response(generate_latest(office.metrics.registry), media_type=CONTENT_TYPE_LATEST)
+        return Response(generate_latest(manager.metrics.registry), media_type=CONTENT_TYPE_LATEST)
 
     async def openapi(_: Request) -> Response:
         return JSONResponse(document())

@@ -1,29 +1,28 @@
 """What a caller over the network may ask."""
 
 import json
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal, get_args
+from typing import Annotated, Any, Literal, cast, get_args
 
 import msgspec
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, defstruct, field
 
 from forerun.domain.errors import ForerunError, UsageError
+from forerun.requests.options import SETTINGS, SPECS, Amount, public_name
 
 Skill = Literal["predict", "plan", "report"]
-Amount = int | float | str
 Figure = Annotated[float, Meta(ge=0, le=1e9)]
 Size = Annotated[int, Meta(ge=0, le=2**60)]
 Name = Annotated[str, Meta(min_length=1, max_length=200)]
 MOST_DEPTH = 8
 WORKLOAD_KEYS = ("command", "script", "args", "cwd", "dataset", "knobs", "constraints")
-_THE_OPERATORS = frozenset(
-    ("sandbox", "network", "leap_with_network", "env", "via", "history", "policy", "total_budget")
-)
+_OPERATOR_ONLY = {"env", "via", "policy", *SETTINGS} - {"budget"}
 
 
 class Job(Struct, kw_only=True, forbid_unknown_fields=True):
-    """A workload, and the allocation in question."""
+    """The keys of a workload file."""
 
     command: list[Amount] | None = None
     script: str | None = None
@@ -32,34 +31,21 @@ class Job(Struct, kw_only=True, forbid_unknown_fields=True):
     dataset: str | None = None
     knobs: dict[str, Amount] | None = None
     constraints: dict[str, Amount | bool | None] | None = None
-    name: Name | None = None
-    cpus: Amount | None = None
-    memory: Amount | None = None
-    gpus: Amount | None = None
 
 
-class PredictRequest(Job, kw_only=True):
-    """The options are those of `forerun predict`."""
-
-    budget: Amount | None = None
-    method: str = "auto"
-    fresh: bool = False
-
-
-class PlanRequest(PredictRequest, kw_only=True):
-    """The options are those of `forerun plan`."""
-
-    deadline: Amount | None = None
-    system: str | None = msgspec.field(default=None, name="for")
-    image: str | None = None
-    schedule: str | None = None
-    margin: str | None = None
-    risk: Amount | None = None
-    alpha: Amount | None = None
-    levels: list[Amount] | None = None
-    time_limit: Amount | None = None
-    prices: list[Amount] | None = None
-    check: bool = True
+def _with_options(name: str, command: str, *more: tuple[Any, ...]) -> type[Job]:
+    """A job with those options of the command that callers may give."""
+    fields = [
+        (
+            key,
+            (Name if key == "name" else spec.served) | None,
+            field(default=None, name=public_name(key)),
+        )
+        for key, spec in SPECS.items()
+        if spec.served and command in spec.commands and (key != "deadline" or command == "plan")
+    ]
+    kind: Any = defstruct(name, [*fields, *more], bases=(Job,), kw_only=True, module=__name__)
+    return cast(type[Job], kind)
 
 
 class Measured(Struct, kw_only=True):
@@ -77,17 +63,13 @@ class Measured(Struct, kw_only=True):
     unified_bytes: Size | None = None
 
 
-class RunReport(Job, kw_only=True):
-    """A real run. `machine` is where it ran, by default the server."""
-
-    measurement: Measured
-    machine: Name | None = None
-
-
 KINDS: dict[Skill, type[Job]] = {
-    "predict": PredictRequest,
-    "plan": PlanRequest,
-    "report": RunReport,
+    "predict": _with_options("PredictRequest", "predict"),
+    "plan": _with_options("PlanRequest", "plan"),
+    # `machine` is where the job ran, by default the server.
+    "report": _with_options(
+        "RunReport", "run", ("measurement", Measured), ("machine", Name | None, None)
+    ),
 }
 
 
@@ -103,7 +85,7 @@ class EncodedRequest:
         return msgspec.json.decode(self.text, type=KINDS[self.skill])
 
 
-def ask_from(given: object, skill: object = None) -> EncodedRequest:
+def encoded_request(given: object, skill: object = None) -> EncodedRequest:
     """The workload's keys stand beside the options, or under `workload`."""
     if not isinstance(plain := _whole(given, MOST_DEPTH), dict):
         raise UsageError('Send a JSON object, such as {"command": ["python", "train.py"]}.')
@@ -112,7 +94,7 @@ def ask_from(given: object, skill: object = None) -> EncodedRequest:
     named = plain.pop("skill", None)
     if (skill := skill or named or "predict") not in get_args(Skill):
         raise UsageError(f"The skills are {', '.join(KINDS)}, not {skill!r}.")
-    if forbidden := sorted(_THE_OPERATORS & plain.keys()):
+    if forbidden := sorted(_OPERATOR_ONLY & plain.keys()):
         raise ForerunError("forbidden", f"Only the server's operator may set {forbidden[0]}.")
     chosen = next(known for known in KINDS if known == skill)
     try:
@@ -138,4 +120,6 @@ def _whole(value: object, depth: int) -> object:
         return {key: _whole(item, depth - 1) for key, item in value.items()}
     if isinstance(value, list):
         return [_whole(item, depth - 1) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):  # It would be encoded as null.
+        raise UsageError(f"{value} is not a number that JSON allows.")
     return int(value) if isinstance(value, float) and value.is_integer() else value

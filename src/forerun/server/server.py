@@ -41,16 +41,16 @@ def serve(
     log_as_json()
     with (
         _listen(host, port) as listener,
-        closing(TaskStore(rules.home)) as ledger,
-        closing(WorkerPool(rules)) as lanes,
+        closing(TaskStore(rules.home)) as task_store,
+        closing(WorkerPool(rules)) as workers,
     ):
         name = (
             socket.getfqdn() if host in ("0.0.0.0", "::") else f"[{host}]" if ":" in host else host
         )
         url = url or f"http://{name}:{listener.getsockname()[1]}/"
-        if lanes.obstacle:
-            _log.warning("no_sandbox", extra={"fields": {"message": lanes.obstacle}})
-        asyncio.run(_run(TaskManager(ledger, lanes, queue), tokens, rules, listener, url))
+        if workers.obstacle:
+            _log.warning("no_sandbox", extra={"fields": {"message": workers.obstacle}})
+        asyncio.run(_run(TaskManager(task_store, workers, queue), tokens, rules, listener, url))
 
 
 def _listen(host: str, port: int) -> socket.socket:
@@ -65,7 +65,7 @@ def _listen(host: str, port: int) -> socket.socket:
 
 
 async def _run(
-    office: TaskManager, tokens: Tokens, rules: Rules, listener: socket.socket, url: str
+    manager: TaskManager, tokens: Tokens, rules: Rules, listener: socket.socket, url: str
 ) -> None:
     loop = asyncio.get_running_loop()
 
@@ -73,29 +73,29 @@ async def _run(
         def handle_exit(self, sig: int, frame: FrameType | None) -> None:
             """Unlike uvicorn's own, this doesn't raise the signal again before we have tidied."""
             self.should_exit = True
-            loop.call_soon_threadsafe(office.stop)
+            loop.call_soon_threadsafe(manager.stop)
 
     routes = [
-        rpc_route(office),
+        rpc_route(manager),
         *create_agent_card_routes(card(url), cache_control="public, max-age=300"),
-        *rest.routes(office, rules.policy.budget_s + GRACE_S),
+        *rest.routes(manager, rules.policy.budget_s + GRACE_S),
     ]
     app = Starlette(
         routes=routes,
         exception_handlers={ForerunError: rest.refused, 404: rest.unrouted, 405: rest.unrouted},
     )
     config = uvicorn.Config(
-        AuthMiddleware(app, tokens, office.metrics),
+        AuthMiddleware(app, tokens, manager.metrics),
         lifespan="off",
         ws="none",
         log_config=None,
         access_log=False,
         timeout_graceful_shutdown=GRACE_S,
     )
-    office.resume()
+    manager.resume()
     gc.freeze()  # A full collection over the libraries' objects would stall every request.
     _log.info("listening", extra={"fields": {"url": url, "allowed": list(map(str, rules.allowed))}})
     try:
         await Server(config).serve([listener])
     finally:
-        await office.close()
+        await manager.close()

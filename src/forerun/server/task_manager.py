@@ -27,8 +27,8 @@ _log = logging.getLogger("forerun")
 
 
 class TaskManager:
-    def __init__(self, ledger: TaskStore, lanes: WorkerPool, most_queued: int) -> None:
-        self.ledger, self.lanes, self._most_queued = ledger, lanes, most_queued
+    def __init__(self, task_store: TaskStore, workers: WorkerPool, most_queued: int) -> None:
+        self.task_store, self.workers, self._most_queued = task_store, workers, most_queued
         self.metrics = Metrics(lambda: len(self._queued))
         self._live: dict[str, Task] = {}
         self._watchers: dict[str, list[asyncio.Queue[Task]]] = {}
@@ -41,17 +41,17 @@ class TaskManager:
         self._closing = False
 
     def resume(self) -> None:
-        for task in self.ledger.under_way():
-            if task.starts >= MOST_STARTS or not task.ask:
+        for task in self.task_store.under_way():
+            if task.starts >= MOST_STARTS or not task.request:
                 self.end(
                     task, ForerunError("worker_lost", "The server kept stopping in this task.")
                 )
             else:
                 self._live[task.id] = task
-                self._spawn(self._work(task, task.ask, resumed=True))
+                self._spawn(self._work(task, task.request, resumed=True))
 
     async def close(self) -> None:
-        """Tasks under way stay so in the ledger, for the next start."""
+        """Tasks under way stay so in the task_store, for the next start."""
         self.stop()
         await asyncio.gather(*self._running)
 
@@ -61,30 +61,30 @@ class TaskManager:
             self._tell(task)
 
     def get(self, task_id: str) -> Task | None:
-        return self._live.get(task_id) or self.ledger.get(task_id)
+        return self._live.get(task_id) or self.task_store.get(task_id)
 
-    def submit(self, task: Task, ask: EncodedRequest) -> None:
+    def submit(self, task: Task, request: EncodedRequest) -> None:
         """Once this returns, the task is on disk."""
-        task.skill = ask.skill
+        task.skill = request.skill
         if len(self._live) >= MOST_LIVE:
             self.end(task, ForerunError("queue_full", "The server is busy. Try again shortly."))
             return
-        task.ask, task.error = ask, None
+        task.request, task.error = request, None
         self.move(task, "submitted")
         self._live[task.id] = task
-        self._spawn(self._work(task, ask))
+        self._spawn(self._work(task, request))
 
     def move(self, task: Task, state: State) -> None:
         task.state = state
         if task.has_ended:
-            task.ask = task.progress = None
+            task.request = task.progress = None
             self._live.pop(task.id, None)
             self._queued.discard(task.id)
             self.metrics.tasks.labels(task.skill or "none", state).inc()
             fields = {"task": task.id, "skill": task.skill, "state": state}
             _log.info("task", extra={"fields": fields | {"error": (task.error or {}).get("code")}})
         try:
-            self.ledger.save(task)
+            self.task_store.save(task)
         finally:
             self._tell(task)
 
@@ -120,14 +120,14 @@ class TaskManager:
         self._running.add(running := asyncio.create_task(work))
         running.add_done_callback(self._running.discard)
 
-    async def _work(self, task: Task, ask: EncodedRequest, *, resumed: bool = False) -> None:
+    async def _work(self, task: Task, request: EncodedRequest, *, resumed: bool = False) -> None:
         try:
             try:
-                result = await self.lanes.recall(ask)
+                result = await self.workers.recall(request)
             except ForerunError as error:
                 if error.code != "needs_probe":
                     raise
-                result = self._longer.get(ask) or await self._probe(task, ask, resumed)
+                result = self._longer.get(request) or await self._probe(task, request, resumed)
             if task.is_under_way:
                 task.result = result
                 self.move(task, "completed")
@@ -138,7 +138,7 @@ class TaskManager:
             if task.is_under_way and not self._closing:
                 self.end(task, error if isinstance(error, ForerunError) else fault)
 
-    async def _probe(self, task: Task, ask: EncodedRequest, resumed: bool) -> str:
+    async def _probe(self, task: Task, request: EncodedRequest, resumed: bool) -> str:
         if len(self._queued) > self._most_queued and not resumed:
             message = f"{self._most_queued} probes are waiting already. Try again later."
             raise ForerunError("queue_full", message)
@@ -154,48 +154,48 @@ class TaskManager:
                 raise ForerunError("interrupted", "It was cancelled.")
             if time.monotonic() - began_s > 1:  # The probe before may have been of this very job.
                 with suppress(ForerunError):
-                    return self._longer.get(ask) or await self.lanes.recall(ask)
+                    return self._longer.get(request) or await self.workers.recall(request)
             if not is_unwanted():
                 task.starts += 1
                 self.move(task, "working")
             with self.metrics.probes.time():
-                result = await self.lanes.probe(
-                    ask,
+                result = await self.workers.probe(
+                    request,
                     is_unwanted,
                     waited_s=time.monotonic() - began_s,
                     on_progress=lambda told: loop.call_soon_threadsafe(self._progress, task, told),
                 )
-            return self._going_on(ask, result)
+            return self._going_on(request, result)
 
     def _progress(self, task: Task, progress: dict[str, Any]) -> None:
         if task.is_under_way:
             task.progress = progress
             self._tell(task)
 
-    def _going_on(self, ask: EncodedRequest, result: str) -> str:
+    def _going_on(self, request: EncodedRequest, result: str) -> str:
         plain = json.loads(result)
         cut_short = any(warning["code"] == "budget_spent" for warning in plain["warnings"])
-        if not cut_short or ask.fields.fresh or len(self._longer) >= MOST_LONGER:
+        if not cut_short or request.fields.fresh or len(self._longer) >= MOST_LONGER:
             return result
         plain["warnings"].append(_GOES_ON)
-        self._longer[ask] = json.dumps(plain)
-        self._spawn(self._probe_at_length(ask))
-        return self._longer[ask]
+        self._longer[request] = json.dumps(plain)
+        self._spawn(self._probe_at_length(request))
+        return self._longer[request]
 
-    async def _probe_at_length(self, ask: EncodedRequest) -> None:
+    async def _probe_at_length(self, request: EncodedRequest) -> None:
         """It gives way to any task, and then starts again."""
-        longer = EncodedRequest(ask.skill, json.dumps(json.loads(ask.text) | {"budget": None}))
+        longer = EncodedRequest(request.skill, json.dumps(json.loads(request.text) | {"budget": None}))
         while not self._closing:
             await asyncio.sleep(0.2)
             if self._queued or self._turn.locked():
                 continue
             try:
                 async with self._turn:
-                    await self.lanes.probe(
+                    await self.workers.probe(
                         longer, lambda: self._closing or bool(self._queued), at_length=True
                     )
             except ForerunError as error:
                 if error.code == "interrupted":
                     continue
             break
-        del self._longer[ask]
+        del self._longer[request]

@@ -37,13 +37,13 @@ def _new_id() -> str:
 
 @dataclass(kw_only=True)
 class Task:
-    """`ask` may hold secrets, and is dropped once the task has ended."""
+    """`request` may hold secrets, and is dropped once the task has ended."""
 
     id: str = field(default_factory=_new_id)
     context: str = field(default_factory=_new_id)
     state: State = "submitted"
     at_us: int = 0
-    ask: EncodedRequest | None = None
+    request: EncodedRequest | None = None
     skill: str | None = None
     result: str | None = None  # JSON
     error: dict[str, str] | None = None
@@ -89,8 +89,8 @@ class TaskStore:
 
     def save(self, task: Task) -> None:
         task.at_us = time.time_ns() // 1000
-        ask = task.ask and (task.ask.skill, task.ask.text)
-        kept = [ask, task.skill, task.result, task.error, task.messages, task.starts]
+        request = task.request and (task.request.skill, task.request.text)
+        kept = [request, task.skill, task.result, task.error, task.messages, task.starts]
         row = (
             task.id,
             task.context,
@@ -134,13 +134,13 @@ class TaskStore:
 
 
 def _task(task_id: str, context: str, state: State, at_us: int, details: bytes) -> Task:
-    ask, skill, result, error, messages, starts = json.loads(zlib.decompress(details))
+    request, skill, result, error, messages, starts = json.loads(zlib.decompress(details))
     return Task(
         id=task_id,
         context=context,
         state=state,
         at_us=at_us,
-        ask=ask and EncodedRequest(*ask),
+        request=request and EncodedRequest(*request),
         skill=skill,
         result=result,
         error=error,

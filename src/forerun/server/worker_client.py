@@ -8,14 +8,19 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from forerun.api.jobs import require_linux
-from forerun.config import home, read_policy, settings_path
-from forerun.domain.errors import ForerunError, UsageError, error_of
+from forerun.config import home, settings_path
+from forerun.domain.errors import ForerunError, UsageError, require_linux
+from forerun.domain.notices import Notice
+from forerun.domain.plain import as_plain
 from forerun.domain.workload import Policy
+from forerun.history.interface import HistoryStore
 from forerun.history.store import Store
+from forerun.remote.messages import Reply
+from forerun.requests.options import read_options
+from forerun.requests.request import policy_of
 from forerun.requests.values import memory_bytes, named
 from forerun.server.schema import EncodedRequest
-from forerun.server.worker import STORE_CALLS, Work
+from forerun.server.worker_protocol import StoreCall, Work
 from forerun.telemetry.machine import capacity
 
 LOOK_S = 0.1
@@ -46,7 +51,7 @@ def rules_from(allow: Sequence[str], budget: str | None, memory: str | None) -> 
         if folder.resolve().is_relative_to(home().resolve()):
             raise UsageError(f"allow: {str(folder)!r} is in forerun's own folder, {home()}.")
     policy = replace(
-        read_policy({"budget": budget, "network": False}),
+        policy_of(read_options({"budget": budget, "network": False})),
         sandbox="namespaces",
         background=False,
         history=True,
@@ -66,7 +71,9 @@ class WorkerClient:
 
         self._rules = rules
         self._store = Store(rules.home)
-        self._jail = Jail("forerun.api.jailed", rules.allowed, [rules.home, settings_path().parent])
+        self._jail = Jail(
+            "forerun.server.worker", rules.allowed, [rules.home, settings_path().parent]
+        )
 
     def close(self) -> None:
         self._jail.close()
@@ -82,7 +89,7 @@ class WorkerClient:
 
     def answer(
         self,
-        ask: EncodedRequest,
+        request: EncodedRequest,
         *,
         may_probe: bool,
         at_length: bool = False,
@@ -91,10 +98,10 @@ class WorkerClient:
         on_progress: Callable[[dict[str, Any]], None] = lambda _: None,
         should_stop: Callable[[], bool] = lambda: False,
     ) -> str:
-        """The result's JSON. After the codes in `SPENT`, the desk must be closed."""
+        """The result's JSON. After the codes in `SPENT`, this client must be closed."""
         policy = self._rules.policy
         work = Work(
-            ask=ask,
+            request=request,
             policy=replace(policy, budget_s=policy.total_budget_s) if at_length else policy,
             cwd=str(next(iter(self._rules.allowed), "/tmp")),
             may_probe=may_probe,
@@ -120,19 +127,17 @@ class WorkerClient:
                 if time.monotonic() > until_s:
                     raise ForerunError("worker_lost", "The request took too long, and was ended.")
                 match connection.recv() if connection.poll(LOOK_S) else None:
-                    case ("store", name, arguments) if name in STORE_CALLS:
-                        connection.send(self._stored(name, arguments))
-                    case ("progress", progress):
-                        on_progress(progress)
-                    case ("result", result):
-                        return result
-                    case ("error", code, message):
-                        raise error_of(code, message)
-                    case ("fault", details):
+                    case StoreCall(method, arguments) if method in vars(HistoryStore):
+                        connection.send(self._stored(method, arguments))
+                    case Reply(error=Notice("internal_error", details)):
                         _log.error("fault", extra={"fields": {"traceback": details}})
-                        raise ForerunError(
-                            "internal_error", "No forecast could be made of this job."
-                        )
+                        message = "No forecast could be made of this job."
+                        raise ForerunError("internal_error", message)
+                    case Reply() as reply:
+                        if (
+                            result := reply.deliver(lambda p: on_progress(as_plain(p)))
+                        ) is not None:
+                            return result
         except (EOFError, OSError):
             raise ForerunError("worker_lost", "The process that held the request died.") from None
         raise ForerunError("interrupted", "It was cancelled.")

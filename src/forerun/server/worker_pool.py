@@ -16,22 +16,22 @@ class WorkerPool:
     def __init__(self, rules: Rules) -> None:
         self._rules = rules
         self._quick, self._slow = ThreadPoolExecutor(1), ThreadPoolExecutor(1)
-        self._desk: WorkerClient | None = None
+        self._client: WorkerClient | None = None
         self.obstacle = self._quick.submit(lambda: self._quick_desk().obstacle()).result()
 
-    async def recall(self, ask: EncodedRequest) -> str:
+    async def recall(self, request: EncodedRequest) -> str:
         if self.obstacle:
             raise ForerunError("no_sandbox", f"This server can't confine a job. {self.obstacle}")
-        return await asyncio.wrap_future(self._quick.submit(self._recall, ask, time.monotonic()))
+        return await asyncio.wrap_future(self._quick.submit(self._recall, request, time.monotonic()))
 
     async def probe(
-        self, ask: EncodedRequest, should_stop: Callable[[], bool], **options: Any
+        self, request: EncodedRequest, should_stop: Callable[[], bool], **options: Any
     ) -> str:
         """In a new jail, so that nothing passes from one job to the next."""
 
         def work() -> str:
-            with closing(WorkerClient(self._rules)) as desk:
-                return desk.answer(ask, may_probe=True, should_stop=should_stop, **options)
+            with closing(WorkerClient(self._rules)) as client:
+                return client.answer(request, may_probe=True, should_stop=should_stop, **options)
 
         return await asyncio.wrap_future(self._slow.submit(work))
 
@@ -40,19 +40,19 @@ class WorkerPool:
         for pool in (self._quick, self._slow):
             pool.shutdown()
 
-    def _recall(self, ask: EncodedRequest, asked_s: float) -> str:
+    def _recall(self, request: EncodedRequest, asked_s: float) -> str:
         try:
-            return self._quick_desk().answer(ask, may_probe=False, asked_s=asked_s)
+            return self._quick_desk().answer(request, may_probe=False, asked_s=asked_s)
         except ForerunError as error:
             if error.code in SPENT:
                 self._drop_desk()
             raise
 
     def _quick_desk(self) -> WorkerClient:
-        self._desk = self._desk or WorkerClient(self._rules)
-        return self._desk
+        self._client = self._client or WorkerClient(self._rules)
+        return self._client
 
     def _drop_desk(self) -> None:
-        if desk := self._desk:
-            self._desk = None
-            desk.close()
+        if client := self._client:
+            self._client = None
+            client.close()

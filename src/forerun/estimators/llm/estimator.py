@@ -1,19 +1,24 @@
 """Turn the LLM's reply into a forecast. Only numbers are taken from it."""
 
 import json
+import time
 from collections.abc import Sequence
 from typing import Annotated, Literal
 
 import msgspec
 
+from forerun.domain.errors import ForerunError
 from forerun.domain.forecast import Estimate, Evidence, Forecast, doubted
 from forerun.domain.history import Entry
-from forerun.domain.notices import Code
+from forerun.domain.notices import Code, Notice
 from forerun.domain.units import MIB
-from forerun.domain.workload import Limits, LlmServer, Workload
+from forerun.domain.workload import LlmServer
+from forerun.estimators.interface import Context, Declined
 from forerun.estimators.llm import prompts
 from forerun.estimators.llm.client import ask
+from forerun.estimators.llm.retrieval import similar_entries
 from forerun.history.identity import Identity, hardware
+from forerun.requests.request import ForecastRequest
 
 REACH = 10.0  # The paper's zero-shot errors run from 2 to 40 times.
 NEAR_EVIDENCE = 3.0  # how far beyond its own job's runs a guess may lie
@@ -31,14 +36,34 @@ class Route(msgspec.Struct, forbid_unknown_fields=True):
     route: Literal["recall", "probe"]
 
 
-def estimate(
+def estimate(request: ForecastRequest, context: Context) -> Forecast | Declined:
+    history, server = context.history, request.policy.llm
+    if not server:
+        return Declined("No LLM server is named.")
+    deadline_s = time.monotonic() + min(request.left_s, server.timeout_s)
+    similar: list[Entry] = []
+    if request.options.method == "rag" and history.store:
+        with history.forgiving():
+            found = similar_entries(server, history.store, history.identity, deadline_s)
+            similar = found.entries
+            context.notices.extend(found.notices)
+    try:
+        guess = _guess(server, request, history.identity, similar, deadline_s)
+    except ForerunError as error:
+        context.notices.append(Notice(error.code, error.message))
+        return Declined("The LLM gave no usable answer.")
+    context.route.append(f"Asked the LLM, with {guess.evidence.basis}.")
+    return guess
+
+
+def _guess(
     server: LlmServer,
-    workload: Workload,
-    limits: Limits,
+    request: ForecastRequest,
     identity: Identity,
     similar: Sequence[Entry],
     deadline_s: float,
 ) -> Forecast:
+    workload, limits = request.workload, request.limits
     question = prompts.question(workload, limits, identity, similar)
     guess = ask(server, prompts.ESTIMATE, question, Guess, deadline_s)
     _, cores, _, gpus = hardware()

@@ -1,15 +1,16 @@
 """The paper's k-NN, as published. It looks at no file, so it can't tell that a job has changed."""
 
 import os
+from pathlib import Path
 from statistics import fmean
 
-from forerun.domain.errors import ForerunError
 from forerun.domain.forecast import Estimate, Evidence, Forecast, doubted
 from forerun.domain.history import Entry
 from forerun.domain.notices import Code
-from forerun.engine.session import Session
+from forerun.estimators.interface import Context, Declined
 from forerun.history.identity import arguments
 from forerun.history.interface import EVIDENCE, Selection
+from forerun.requests.request import ForecastRequest
 
 K = 3
 LEAST_MATCHES = 2
@@ -18,14 +19,11 @@ MISMATCH = 2.0  # the Manhattan distance between two one-hot values
 MOST_ENTRIES = 500
 
 
-def nearest_three(session: Session, route: list[str]) -> Forecast:
-    asked = session.entry("answer", "finished")
-    entries = (
-        session.store.select(Selection(kind=EVIDENCE, status="finished"), MOST_ENTRIES)
-        if session.store
-        else []
-    )
-    features = [_features(entry, session) for entry in (asked, *entries)]
+def estimate(request: ForecastRequest, context: Context) -> Forecast | Declined:
+    store, asked = context.history.store, context.history.entry("answer", "finished")
+    finished = Selection(kind=EVIDENCE, status="finished")
+    entries = store.select(finished, MOST_ENTRIES) if store else []
+    features = [_features(entry, request.workload.cwd) for entry in (asked, *entries)]
     names = {name for _, numbers in features for name in numbers}
     columns = {name: [numbers.get(name, 0.0) for _, numbers in features] for name in names}
 
@@ -36,9 +34,8 @@ def nearest_three(session: Session, route: list[str]) -> Forecast:
 
     ranked = sorted((distance(at), at) for at in range(1, len(features)))[:K]
     if len(ranked) < LEAST_MATCHES or ranked[0][0] > THRESHOLD:
-        message = "The history has no two entries, or none near this job. Drop --method knn."
-        raise ForerunError("not_known", message)
-    route.append(f"The nearest of the history's entries lies at a distance of {ranked[0][0]:.2f}.")
+        return Declined("The history has no two entries, or none near this job.")
+    context.route.append(f"The history's nearest entry lies at a distance of {ranked[0][0]:.2f}.")
     near = [entries[at - 1] for _, at in ranked]
     forecast = Forecast(
         id=asked.id,
@@ -57,9 +54,9 @@ def nearest_three(session: Session, route: list[str]) -> Forecast:
     return doubted(forecast, Code.KNN, message)
 
 
-def _features(entry: Entry, session: Session) -> tuple[tuple[object, ...], dict[str, float]]:
+def _features(entry: Entry, cwd: Path) -> tuple[tuple[object, ...], dict[str, float]]:
     """The algorithm, the dataset and the device; and the numbers, by their flags."""
-    numbers = arguments(entry.words, session.workload.cwd)
+    numbers = arguments(entry.words, cwd)
     words = [w for at, w in enumerate(entry.words) if at not in numbers and not w.startswith("-")]
     algorithm = [os.path.basename(word) for word in words[:2]]
     sizes = {number.name or str(at): number.value for at, number in numbers.items()}

@@ -46,6 +46,13 @@ class Probe:
     def left_s(self) -> float:
         return self.deadline_s - time.monotonic()
 
+    @property
+    def may_shrink(self) -> bool:
+        """Whether the job can be run at a smaller size, whose results would be wrong."""
+        sampled = self.workload.dataset is not None and self.sandbox.backend != "none"
+        allowed = self.policy.leap_with_network or not self.policy.network
+        return bool(self.workload.knobs or sampled) and allowed
+
     def tell(self, activity: str, *, covered_s: float, ram_bytes: int) -> None:
         if self.on_progress:
             self.on_progress(

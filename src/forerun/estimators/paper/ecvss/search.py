@@ -11,22 +11,23 @@ from forerun.domain.estimates import RAM_MARGIN, at_least, drifting, mean, safe
 from forerun.domain.forecast import Estimate, Forecast
 from forerun.domain.notices import Code
 from forerun.domain.units import format_duration
-from forerun.domain.workload import Method
+from forerun.estimators.interface import Context
 from forerun.estimators.ladder.forecast import forecast
 from forerun.estimators.ladder.runs import SAMPLES, Run, Runner
 from forerun.estimators.ladder.sizes import unvaried
 from forerun.estimators.paper.ecvss.occupancy import TRACES_VARIABLE, occupancy_in
 from forerun.estimators.paper.ecvss.walk import BASELINE_CELLS, Result, State, Surrogate, walk
 from forerun.estimators.probing.confidence import doubt
-from forerun.estimators.probing.context import Probe
+from forerun.requests.request import ForecastRequest
 
 EPOCHS = "epochs"
 AGREEMENT = 1.25  # between ARIMA and a scaling law through the same cells
 _MEMORIES = ("ram_bytes", "vram_bytes", "unified_bytes")
 
 
-def search(probe: Probe, method: Method) -> Forecast:
-    surrogate = _surrogate()
+def estimate(request: ForecastRequest, context: Context) -> Forecast:
+    probe, surrogate = context.probe, _surrogate()
+    strategy, sample_step = request.options.strategy or 3, request.options.sample_step or 1000
     runner = Runner(probe)
     full = runner.full
     if set(full) - {EPOCHS, SAMPLES} or not all(isinstance(n, int) for n in full.values()):
@@ -38,16 +39,16 @@ def search(probe: Probe, method: Method) -> Forecast:
     def compute(row: int, column: int) -> State | None:
         if probe.left_s <= 0:
             return None
-        cell = {EPOCHS: row + 1, SAMPLES: (column + 1) * method.sample_step}
+        cell = {EPOCHS: row + 1, SAMPLES: (column + 1) * sample_step}
         with TemporaryDirectory(dir=probe.sandbox.channel) as traces:
             os.chmod(traces, 0o777)  # The job may change user.
             runner.variables[TRACES_VARIABLE] = traces
             run = runner.run({knob: min(cell[knob], most) for knob, most in full.items()})
             return _state(run, occupancy_in(Path(traces))) if run.ended == "finished" else None
 
-    columns = math.ceil(full.get(SAMPLES, 1) / method.sample_step)
+    columns = math.ceil(full.get(SAMPLES, 1) / sample_step)
     rows = int(full.get(EPOCHS, 1))
-    result = walk(rows, columns, method.strategy, compute=compute, surrogate=surrogate)
+    result = walk(rows, columns, strategy, compute=compute, surrogate=surrogate)
     if not runner.runs:
         raise ForerunError("budget_spent", "The budget ran out before the first run. Raise it.")
     return _forecast(runner, result)

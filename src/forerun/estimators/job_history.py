@@ -1,61 +1,49 @@
-"""One job's dealings with the knowledge base, whose failure costs a warning and not the answer."""
+"""One job's dealings with the history, whose failure costs a warning and not the answer."""
 
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import replace
-from pathlib import Path
+from functools import cached_property
 from shlex import join
-from typing import Self
 
+from forerun.config import home
 from forerun.domain.errors import ForerunError
 from forerun.domain.files import FileUse, Fingerprint
 from forerun.domain.forecast import Forecast, new_id
 from forerun.domain.history import Entry, Kind, Status
 from forerun.domain.notices import Notice
-from forerun.domain.workload import Limits, Policy, Workload
 from forerun.estimators.recall.calibration import calibrated
-from forerun.estimators.recall.lookup import Recall
+from forerun.estimators.recall.lookup import Recall, Recalled
 from forerun.history.file_state import ABSENT
 from forerun.history.identity import identify
-from forerun.history.interface import Selection
-from forerun.history.store import Store
+from forerun.history.interface import HistoryStore, Selection
+from forerun.requests.request import ForecastRequest
 
 MOST_OUTCOMES = 100
 
 
-class Session:
+class JobHistory:
     """`store` and `recall` are None where the history is off or can't be used."""
 
-    def __init__(
-        self,
-        workload: Workload,
-        limits: Limits,
-        policy: Policy,
-        home: Path,
-        name: str | None,
-        open_store: Callable[[Path], Store] = Store,
-    ) -> None:
-        self.workload, self.limits, self.policy, self.home = workload, limits, policy, home
-        self.name, self._open_store = name, open_store
-        self.identity = identify(workload, limits)
+    def __init__(self, request: ForecastRequest, open_store: Callable[[], HistoryStore]) -> None:
+        self.workload, self.limits, self.policy = request.workload, request.limits, request.policy
+        self.name = request.options.name
+        self.identity = identify(self.workload, self.limits)
         self.notices: list[Notice] = []
-        self.store: Store | None = None
+        self.store: HistoryStore | None = None
         self.recall: Recall | None = None
-        self._stack = ExitStack()
-
-    def __enter__(self) -> Self:
         if self.policy.history:
             with self.forgiving():
-                self.store = self._stack.enter_context(self._open_store(self.home))
+                self.store = open_store()
                 self.recall = Recall(self.store, self.identity, self.workload)
-        return self
 
-    def __exit__(self, *_: object) -> None:
-        self._stack.close()
-
-    def under(self, limits: Limits) -> "Session":
-        return Session(self.workload, limits, self.policy, self.home, self.name, self._open_store)
+    @cached_property
+    def recalled(self) -> Recalled | None:
+        """The history's best answer, as it was before this request."""
+        with self.forgiving():
+            return self.recall.best(self.limits, self.policy) if self.recall else None
+        return None
 
     @contextmanager
     def forgiving(self) -> Iterator[None]:
@@ -66,14 +54,14 @@ class Session:
                 raise
             self.notices = [Notice(error.code, error.message)]
 
-    def calibrate(self, forecast: Forecast, method: str) -> tuple[Forecast, str]:
+    def calibrated(self, forecast: Forecast, method: str, route: list[str]) -> Forecast:
         if self.store:
             with self.forgiving():
-                runs = self.store.select(
-                    Selection(host=self.identity.host, kind="run"), MOST_OUTCOMES
-                )
-                return calibrated(forecast, method, runs)
-        return forecast, ""
+                selection = Selection(host=self.identity.host, kind="run")
+                runs = self.store.select(selection, MOST_OUTCOMES)
+                forecast, change = calibrated(forecast, method, runs)
+                route += [f"Calibration {change}."] if change else []
+        return forecast
 
     def entry(self, kind: Kind, status: Status) -> Entry:
         identity = self.identity
@@ -113,7 +101,7 @@ class Session:
         if files is not None:
             from forerun.history.fingerprint import fingerprint
 
-            found = fingerprint(self.workload, files, since_s=since_s, ours=str(self.home))
+            found = fingerprint(self.workload, files, since_s=since_s, ours=str(home()))
             # A secret in the source can pass for the name of a file or a variable.
             scrub = self.identity.scrubber.text
             marks = tuple(m for m in found if m.size_bytes != ABSENT or scrub(m.path) == m.path)

@@ -1,0 +1,128 @@
+"""Turn a request into a plan: gather the machines' forecasts, choose, and write the text."""
+
+import math
+import platform
+from dataclasses import replace
+
+from forerun.domain.errors import ForerunError, UsageError, require_linux
+from forerun.domain.forecast import Forecast
+from forerun.domain.plans import Plan
+from forerun.domain.workload import Constraints, Limits
+from forerun.engine.engine import Engine
+from forerun.planning.choice import choose
+from forerun.planning.goal import CandidateMachine, Goal
+from forerun.requests.options import Options
+from forerun.requests.request import ForecastRequest
+from forerun.schedulers.interface import SchedulerJob
+from forerun.schedulers.sizing import thread_variables
+from forerun.telemetry.machine import capacity
+
+
+def plan(request: ForecastRequest, engine: Engine) -> Plan:
+    options, workload = request.options, request.workload
+    goal = goal_of(options, workload.constraints)
+    job = SchedulerJob(
+        command=workload.at(workload.knobs).command,
+        cwd=str(workload.cwd) if workload.command else None,
+        stdin=str(workload.stdin) if workload.stdin else None,
+        name=options.name,
+        image=options.image,
+        schedule=options.schedule,
+    )
+    goal.scheduler.check(job)
+    # The user's own cores and memory bind the plan, not the probe that it starts from.
+    free = replace(request, limits=Limits(gpus=goal.gpus))
+    if goal.step_deadline_s:
+        found = _for_steps(free, goal)
+    elif workload.command:
+        found = choose(_machines(free, goal, engine), goal)
+    else:
+        found = choose(_machines_with_runs(free, goal, engine), goal)
+    found = replace(
+        found,
+        environment=thread_variables(found.cpus, workload.env),
+        forecast=replace(found.forecast, cost_s=request.elapsed_s),
+    )
+    return replace(found, text=goal.scheduler.render(found, job))
+
+
+def goal_of(options: Options, constraints: Constraints) -> Goal:
+    return Goal(
+        deadline_s=None if options.step_deadline else options.deadline or constraints.deadline_s,
+        step_deadline_s=options.step_deadline,
+        margin=options.margin or ("alpha" if options.alpha else "risk"),
+        risk=options.risk or Goal.risk,
+        alpha=options.alpha or Goal.alpha,
+        levels=(options.cpus,) if options.cpus else options.levels,
+        scheduler=options.system,
+        memory_bytes=options.memory,
+        most_memory_bytes=constraints.max_memory_bytes,
+        time_limit_s=options.time_limit,
+        gpus=options.gpus,
+        prices=options.prices,
+    )
+
+
+def _machines(request: ForecastRequest, goal: Goal, engine: Engine) -> list[CandidateMachine]:
+    from forerun.machines import registry as profiles
+
+    here, known = platform.node(), [profile.name for profile in profiles.every()]
+    names = dict.fromkeys(request.options.on or [here, *known])
+    if strangers := goal.prices.keys() - {None, here, *names, *known}:
+        raise UsageError(f"price: no machine is called {strangers.pop()!r}.")
+    others = {name: profiles.machine(name).hardware for name in names if name != here}
+    free = engine.forecast(request)
+
+    def check(cpus: float) -> Forecast | None:
+        if request.left_s < min(free.cost_s, request.policy.budget_s):
+            return None
+        return engine.forecast(replace(request.on_cores(cpus), exact=True))
+
+    def candidate(name: str) -> CandidateMachine:
+        if name == here:
+            return replace(_this_machine(free), check=check if request.options.check else None)
+        from forerun.engine.cross_machine import forecast_on
+
+        there = forecast_on(name, request, lambda _: free)
+        cores, memory_bytes = others[name].cores, others[name].ram_bytes
+        return CandidateMachine(name=name, cores=cores, memory_bytes=memory_bytes, free=there)
+
+    return [candidate(name) for name in names]
+
+
+def _this_machine(free: Forecast) -> CandidateMachine:
+    ours = capacity()
+    return CandidateMachine(
+        name=platform.node(), cores=ours.cores, memory_bytes=ours.memory_bytes, free=free
+    )
+
+
+def _machines_with_runs(
+    request: ForecastRequest, goal: Goal, engine: Engine
+) -> list[CandidateMachine]:
+    """Their sizes are not known, so no more cores are offered than the runs used."""
+    machines = []
+    for name in request.options.on or (None,):
+        free = engine.forecast(request, name)
+        if not (free.cpu_cores or goal.levels):
+            message = f"No run of {request.options.name!r} has its CPU use. Give --cpus."
+            raise ForerunError("not_known", message)
+        used = math.ceil(((free.cpu_cores and free.cpu_cores.value) or 1) - 0.05)
+        cores = max(used, 1, *goal.levels)
+        machines.append(
+            CandidateMachine(name=free.machine, cores=cores, memory_bytes=math.inf, free=free)
+        )
+    return machines
+
+
+def _for_steps(request: ForecastRequest, goal: Goal) -> Plan:
+    if not request.workload.command or set(request.options.on) - {platform.node()}:
+        raise UsageError("Steps are timed where they run. Give the command, and --via if need be.")
+    require_linux("Probing a job")
+    from forerun.estimators.step_timer import StepTimer
+    from forerun.planning.stepping import choose_for_steps
+
+    timer = StepTimer(request)
+    return choose_for_steps(
+        timer.time, _this_machine, capacity().cores, goal, lambda: request.left_s > 0
+    )
