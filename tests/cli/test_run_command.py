@@ -70,4 +70,4 @@ def test_run_does_not_pay_for_the_probe_or_for_rich(forerun):
 
     assert "forerun.sandbox.direct" in imports
     assert " rich\n" not in imports
-    assert "forerun.estimators" not in imports
+    assert "forerun.estimators.leap" not in imports

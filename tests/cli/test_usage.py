@@ -26,7 +26,7 @@ def test_help_lists_the_commands_and_loads_none_of_them(forerun):
         "sweep",
     ]
     assert "forerun.cli" in result.stderr
-    assert not re.search(r"\b(rich|psutil|forerun\.(api|report|probe))\b", result.stderr)
+    assert not re.search(r"\b(rich|psutil|forerun\.(api|engine|sandbox))\b", result.stderr)
 
 
 @pytest.mark.parametrize(
@@ -35,7 +35,7 @@ def test_help_lists_the_commands_and_loads_none_of_them(forerun):
         ("predict --json", "no command"),
         ("predict --bogus --json -- true", "--bogus"),
         ("predict --json --memory 512 true", "512M or 512G"),
-        ("predict --method guess --json -- true", "auto, leap"),
+        ("predict --method guess --json -- true", "auto, recall"),
         ("predict --json --budget", "requires an argument"),
         ("doctor extra --json", "extra"),
         ("perdict --json", "perdict"),

@@ -7,8 +7,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from forerun.domain.errors import BadFile, MissingPath, UsageError
-from forerun.domain.text_files import read_text
+from forerun.domain.errors import MissingPath, UsageError
 from forerun.domain.units import MIB
 from forerun.domain.workload import Constraints, Workload
 from forerun.requests.sizes import with_sizes
@@ -47,9 +46,15 @@ def workload_of(given: object, base: Path, env: object, knobs: Mapping[str, obje
 
 def _parsed(path: Path) -> object:
     try:
-        return json.loads(read_text(path, MOST_BYTES), object_pairs_hook=_once_each)
-    except BadFile as error:
-        raise UsageError(error.message.replace(str(path), "it", 1)) from None
+        with path.open("rb") as file:
+            content = file.read(MOST_BYTES + 1)
+        if len(content) > MOST_BYTES:
+            raise UsageError("It is over 1 MiB, too large for a workload. Is it the dataset?")
+        return json.loads(content, object_pairs_hook=_once_each)
+    except OSError as error:
+        raise UsageError(f"It can't be read: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise UsageError("It is not UTF-8 text. Save it as UTF-8.") from None
     except RecursionError:
         raise UsageError("It is nested too deeply for a workload.") from None
     except ValueError as error:
