@@ -20,7 +20,7 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
 from forerun.domain.errors import ForerunError, UsageError
-from forerun.server.a2a_tasks import as_task, request_in, gist, state_name, updates
+from forerun.server.a2a_tasks import as_task, gist, request_in, state_name, updates
 from forerun.server.auth import require_write
 from forerun.server.card import MEDIA_TYPES
 from forerun.server.task_manager import TaskManager
@@ -152,7 +152,9 @@ class Handler(RequestHandler):
                 task, error if isinstance(error, ForerunError) else UsageError(str(error))
             )
             return task
-        task.messages = [*task.messages, (message.message_id, gist(message, request))][-MOST_MESSAGES:]
+        task.messages = [*task.messages, (message.message_id, gist(message, request))][
+            -MOST_MESSAGES:
+        ]
         if request:
             self._manager.submit(task, request)
         else:

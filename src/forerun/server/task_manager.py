@@ -184,7 +184,9 @@ class TaskManager:
 
     async def _probe_at_length(self, request: EncodedRequest) -> None:
         """It gives way to any task, and then starts again."""
-        longer = EncodedRequest(request.skill, json.dumps(json.loads(request.text) | {"budget": None}))
+        longer = EncodedRequest(
+            request.skill, json.dumps(json.loads(request.text) | {"budget": None})
+        )
         while not self._closing:
             await asyncio.sleep(0.2)
             if self._queued or self._turn.locked():

@@ -22,7 +22,9 @@ class WorkerPool:
     async def recall(self, request: EncodedRequest) -> str:
         if self.obstacle:
             raise ForerunError("no_sandbox", f"This server can't confine a job. {self.obstacle}")
-        return await asyncio.wrap_future(self._quick.submit(self._recall, request, time.monotonic()))
+        return await asyncio.wrap_future(
+            self._quick.submit(self._recall, request, time.monotonic())
+        )
 
     async def probe(
         self, request: EncodedRequest, should_stop: Callable[[], bool], **options: Any
