@@ -85,8 +85,12 @@ class History:
     def _newest(self, chosen: Selection, limit: int) -> builtins.list[Entry]:
         with Store(self.folder) as store:
             found = store.select(chosen, limit)
-            since_s = {host: last_drift_s(store, host) for host in {e.host for e in found} if host}
-        return [replace(e, outdated=(e.at_s or 0) < since_s.get(e.host or "", 0)) for e in found]
+            keys = {(e.host, e.family) for e in found if e.host}
+            since_s = {(host, family): last_drift_s(store, host, family) for host, family in keys}
+        return [
+            replace(e, outdated=(e.at_s or 0) < since_s.get((e.host or "", e.family), 0))
+            for e in found
+        ]
 
     def _whole_ids(self, starts: Sequence[str]) -> tuple[str, ...]:
         found = []

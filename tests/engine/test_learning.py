@@ -33,7 +33,7 @@ def test_a_real_run_is_held_against_its_forecast_and_then_outranks_the_probe(pro
 
 
 @pytest.mark.timing
-def test_drift_outdates_every_job_and_triggers_a_probe(project):
+def test_drift_outdates_only_its_own_job_and_triggers_a_probe(project):
     project.write("job.py", PACED)
     set_pace(project, 0.02)
     project.run()
@@ -43,7 +43,8 @@ def test_drift_outdates_every_job_and_triggers_a_probe(project):
     slow = project.run()
 
     assert "drift" in codes(slow)
-    assert "speed has changed" in project.objection(command=["true"])
+    assert "speed has changed" in project.objection()
+    assert project.objection(command=["true"]) is None
     after = project.predict(budget=8)
     assert (after.evidence.probes > 0, after.wall_s.value) == (True, slow.wall_s)
     assert project.objection() is None

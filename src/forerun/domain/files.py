@@ -10,12 +10,14 @@ class FileUse:
 
     read: set[str] = field(default_factory=set)  # before the job wrote to them, if it ever did
     written: set[str] = field(default_factory=set)
+    created: set[str] = field(default_factory=set)  # those of `written` that were not there
     seen: set[str] = field(default_factory=set)  # open or mapped at some moment
     listed: set[str] = field(default_factory=set)
 
     def add(self, other: "FileUse") -> None:
         self.read |= other.read
         self.written |= other.written
+        self.created |= other.created
         self.seen |= other.seen
         self.listed |= other.listed
 

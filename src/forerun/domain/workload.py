@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal, Self
@@ -10,6 +11,7 @@ from forerun.domain.notices import Confidence
 
 SandboxChoice = Literal["auto", "namespaces", "landlock", "none"]
 
+_DESCRIPTOR = re.compile(r"/(dev|proc/self)/fd/([3-9]|[0-9]{2,})")
 PLACEHOLDER = re.compile(r"\{(\w+)\}")
 
 
@@ -33,6 +35,18 @@ class Workload:
     dataset: Path | None = None
     stdin: Path | None = None  # the file that its standard input comes from
     constraints: Constraints = Constraints()
+
+    @property
+    def piped_argument(self) -> str | None:
+        """A word that names a pipe, as `<(...)` does. What comes through it can't be known."""
+        for word in self.command[1:]:
+            path = word.rpartition("=")[2]
+            with suppress(OSError, ValueError):
+                if _DESCRIPTOR.fullmatch(path):
+                    return path
+                if not path.startswith(("/dev/", "/proc/")) and (self.cwd / path).is_fifo():
+                    return path
+        return None
 
     def at(self, values: Mapping[str, int | float]) -> Self:
         """The job with its knobs filled in. Other braces, such as awk's, are the job's own."""

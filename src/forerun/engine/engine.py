@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from forerun.config import home
-from forerun.domain.errors import UsageError, require_linux
+from forerun.domain.errors import ForerunError, UsageError, require_linux
 from forerun.domain.forecast import Forecast
 from forerun.domain.measurement import Measurement
 from forerun.domain.secrets import Scrubber
@@ -53,6 +53,12 @@ class Engine(AbstractContextManager["Engine"]):
             name = Scrubber().text(request.options.name or "")
             return forecast_named(self.store(), name, machine, platform.node(), request.limits)
         require_linux("Probing a job")
+        if pipe := request.workload.piped_argument:
+            raise ForerunError(
+                "piped_input",
+                f"The job is given the pipe {pipe}, which a probe can't use and a plan can't name. "
+                "Save its data to a file, or put the whole line in `bash -c '...'`.",
+            )
         if machine is None or machine == platform.node():
             from forerun.engine.router import Router
 

@@ -160,6 +160,5 @@ def _drifted(ratio: float, forecast: Forecast) -> Notice:
     return Notice(
         Code.DRIFT,
         f"The job took {ratio:.2g} times the {format_duration(forecast.wall_s.value or 0)} that "
-        "were forecast, so this machine may have changed. What forerun knew of it is outdated, "
-        "and each job will be probed again.",
+        "were forecast, so it or this machine has changed. It will be probed again.",
     )

@@ -145,7 +145,7 @@ class Router:
         forecast = known.forecast
         self._route.append(f"The figures are from {forecast.evidence.basis}.")
         if known.stale:
-            message = "This machine's speed may have changed, and a probe could not confirm this."
+            message = "The job's speed may have changed, and a probe could not confirm this."
             forecast = doubted(forecast, Code.DRIFT, message)
         told = (notice for notice in probed.warnings if notice.has(Trait.ONE_REQUEST))
         evidence = replace(forecast.evidence, probes=probed.evidence.probes)

@@ -30,13 +30,15 @@ class JobHistory:
         self.workload, self.limits, self.policy = request.workload, request.limits, request.policy
         self.name = request.options.name
         self.identity = identify(self.workload, self.limits)
+        self._is_piped = bool(self.workload.piped_argument)  # No other run is known to be like it.
         self.notices: list[Notice] = []
         self.store: HistoryStore | None = None
         self.recall: Recall | None = None
         if self.policy.history:
             with self.forgiving():
                 self.store = open_store()
-                self.recall = Recall(self.store, self.identity, self.workload)
+                if not self._is_piped:
+                    self.recall = Recall(self.store, self.identity, self.workload)
 
     @cached_property
     def recalled(self) -> Recalled | None:
@@ -76,8 +78,8 @@ class JobHistory:
             requested_cpus=self.limits.cpus,
             requested_bytes=self.limits.memory_bytes,
             host=identity.host,
-            job=identity.job,
-            family=identity.family,
+            job=None if self._is_piped else identity.job,
+            family=None if self._is_piped else identity.family,
             words=identity.words,
             cwd=str(self.workload.cwd),
         )

@@ -10,9 +10,10 @@ from itertools import islice
 
 from forerun.domain.files import FileUse, Fingerprint, Mark, Role
 from forerun.domain.workload import Workload
-from forerun.history.file_state import IN_FLUX, MOST_IN_FOLDER, Present, members, suffix_of
+from forerun.history.file_state import ABSENT, IN_FLUX, MOST_IN_FOLDER, Present, members, suffix_of
 from forerun.history.identity import program
 from forerun.history.references import Mentions, is_code, is_library, mentions
+from forerun.history.resumes import looked_for
 
 MOST_DATA_FILES = 300  # The rest are covered by their folders.
 MOST_FOLDERS = 40
@@ -59,7 +60,11 @@ def fingerprint(workload: Workload, use: FileUse, *, since_s: float, ours: str) 
     variables = {*_TUNING, *named.variables, *["PATH"] * finds_programs} - _EVER_CHANGING
     marks += [Mark("variable", name, 0, 0) for name in sorted(variables)]
     present = Present(job.env)
-    return tuple(
+    # Once these exist, the job may resume from them, and so do other work.
+    resumed = looked_for(
+        use.created - used, {"": " ".join(job.command), **named.scripts}, job.command
+    )
+    return tuple(Mark("data", path, ABSENT, 0) for path in resumed) + tuple(
         mark._replace(size_bytes=IN_FLUX)
         if mark.role not in ("folder", "variable") and files.is_fresh(mark.path)
         else present.of(mark)

@@ -2,12 +2,15 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Protocol
 
 from forerun.domain.files import Fingerprint
 from forerun.domain.history import Entry, Kind, Status
 from forerun.domain.secrets import Scrubber
 
+MOST_DRIFTS = 40
+SAME_DRIFT, SAME_DRIFT_S = 1.5, 7 * 86400
 EVIDENCE: tuple[Kind, ...] = ("probe", "run")
 REAL_RUNS: tuple[Kind, ...] = ("run", "import")
 
@@ -51,6 +54,18 @@ class HistoryStore(Protocol):
     def keep_vectors(self, model: str, vectors: Mapping[str, Sequence[float]]) -> None: ...
 
 
-def last_drift_s(store: HistoryStore, host: str) -> float:
-    """When a real run last showed that the host's speed had changed, or 0."""
-    return next((e.at_s or 0.0 for e in store.select(Selection(host=host, drifted=True), 1)), 0.0)
+def last_drift_s(store: HistoryStore, host: str, family: str | None) -> float:
+    """Since when the times of a job's family on a host have changed, or 0.
+
+    One job's miss may be its own doing. The host has changed only if a second job missed alike.
+    """
+    drifts = store.select(Selection(host=host, drifted=True), MOST_DRIFTS)
+    own = [entry for entry in drifts if entry.family == family]
+    shared = [earlier for later, earlier in pairwise(drifts) if _are_alike(earlier, later)]
+    return max((entry.at_s or 0.0 for entry in (*own, *shared)), default=0.0)
+
+
+def _are_alike(earlier: Entry, later: Entry) -> bool:
+    soon = (later.at_s or 0) - (earlier.at_s or 0) < SAME_DRIFT_S
+    ratio = (later.drift or 1) / (earlier.drift or 1)
+    return soon and earlier.family != later.family and 1 / SAME_DRIFT < ratio < SAME_DRIFT

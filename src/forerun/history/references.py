@@ -37,6 +37,7 @@ class Mentions:
     patterns: set[str] = field(default_factory=set)  # such as /data/*.csv
     sought: set[str] = field(default_factory=set)  # patterns for names that such code formats
     names: set[str] = field(default_factory=set)  # the last part of every word
+    scripts: dict[str, str] = field(default_factory=dict)  # the text of each, by its path
     variables: set[str] = field(default_factory=set)  # APP_* means every variable with that prefix
 
 
@@ -51,6 +52,7 @@ def mentions(command: Iterable[str], texts: Iterable[str], cwd: str, home: str) 
             if (path := queue.pop(0)) not in opened and _is_instructions(path):
                 opened.add(path)
                 pending.append((os.path.dirname(path), *_read(path)))
+                found.scripts |= {path: pending[-1][1]} if is_code(path) else {}
             continue
         folder, text, words = pending.pop()
         if folder == cwd and not opened:

@@ -95,6 +95,7 @@ class FileWatch:
                 self._inotify.rm_watch(event.wd)
         elif event.mask & (flags.CREATE | flags.MOVED_TO):
             use.written.add(path)
+            use.created.add(path)
         elif event.mask & flags.ISDIR:
             use.listed.add(path)
         elif path in use.written:

@@ -41,7 +41,7 @@ class Recall:
         self._present = Present(workload.env)
         self._marks = cache(store.marks)
         self._changes = cache(self._changes_to)
-        self._drift_s = last_drift_s(store, identity.host)
+        self._drift_s = last_drift_s(store, identity.host, identity.family)
         self._known = self._of_each_kind(Selection(job=identity.job), MOST_OF_JOB)
         self.valid = [entry for entry in self._known if self._changes(entry.fingerprint) == []]
 
@@ -92,7 +92,7 @@ class Recall:
 
     def _objection(self, same: Blend, limits: Limits, policy: Policy) -> str | None:
         if same.stale:
-            return "A real run showed that this machine's speed has changed since."
+            return "A real run showed that the job's speed has changed since."
         if max(self.valid, key=lambda entry: entry.at_s or 0).status != "finished":
             return "The job's last run or probe did not finish."
         if same.method == "runs" or not same.probe or not same.probe.forecast:
