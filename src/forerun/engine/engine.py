@@ -78,7 +78,7 @@ class Engine(AbstractContextManager["Engine"]):
         for _ in range(1 + MOST_RERUNS * request.options.rerun_on_oom):
             if offset is not None:
                 os.lseek(0, offset, os.SEEK_SET)
-            yield (measurement := run_and_learn(self.history(request), countdown))
+            yield (measurement := run_and_learn(request, self.history(request), countdown))
             if not (larger_bytes := more_memory_bytes(measurement, request.limits)):
                 return
             request = request.with_limits(memory_bytes=larger_bytes)

@@ -13,41 +13,48 @@ from forerun.domain.measurement import Measurement
 from forerun.domain.notices import Code, Notice
 from forerun.domain.units import MIB, format_bytes, format_duration
 from forerun.domain.workload import Limits
+from forerun.engine.live_forecast import RunStatus
 from forerun.engine.probe_locks import ProbeLocks
+from forerun.engine.run_monitor import RunMonitor
 from forerun.engine.verification import with_failures
 from forerun.estimators.job_history import JobHistory
 from forerun.estimators.recall.blend import DISAGREE, differ, is_erratic
 from forerun.history.interface import Selection
+from forerun.requests.request import ForecastRequest
 from forerun.sandbox.direct import run_direct
 from forerun.telemetry.machine import capacity
+from forerun.telemetry.meter import Meter
 from forerun.telemetry.opens import FileWatch
 
-Countdown = Callable[[Forecast], AbstractContextManager[None]]
+Countdown = Callable[[Callable[[], RunStatus]], AbstractContextManager[None]]
 Expectation = tuple[Forecast | None, Basis | None, bool]
 LEAST_DRIFT_S = 1.0
 LONE_DISAGREE = 1.5  # One probe or run is itself noisy.
 _TIMED_OUT = (124, 128 + signal.SIGXCPU, 128 + signal.SIGALRM)
 
 
-def run_and_learn(history: JobHistory, countdown: Countdown | None) -> Measurement:
-    """`countdown` is entered while the job runs, if there is a forecast for it."""
-    if not history.store:
-        measurement = run_direct(history.workload, history.limits)
-        notices = _memory_advice(measurement, history.limits)
-        return replace(measurement, warnings=(*measurement.warnings, *notices, *history.notices))
+def run_and_learn(
+    request: ForecastRequest, history: JobHistory, countdown: Countdown | None
+) -> Measurement:
+    """`countdown` is entered while the job runs, and can ask how that goes."""
     forecast, *_ = expectation = _expectation(history)
     with ExitStack() as stack:
-        stack.enter_context(ProbeLocks(history.identity.host).in_front())
-        watch = FileWatch(history.workload)
-        stack.callback(watch.stop)
+        watch = FileWatch(history.workload) if history.store else None
+        if watch:
+            stack.callback(watch.stop)
+            stack.enter_context(ProbeLocks(history.identity.host).in_front())
 
-        def started(pids: Callable[[], frozenset[int]]) -> None:
-            watch.start(pids)  # Not sooner: a fork is safest with one thread.
-            if countdown and forecast:
-                stack.enter_context(countdown(forecast))
+        def started(meter: Meter) -> None:
+            if watch:
+                watch.start(meter.pids)  # Not sooner: a fork is safest with one thread.
+            if countdown:
+                stack.enter_context(countdown(RunMonitor(request, forecast, meter).status))
 
         since_s = time.time()
         measurement = run_direct(history.workload, history.limits, started)
+    if not watch:
+        notices = _memory_advice(measurement, history.limits)
+        return replace(measurement, warnings=(*measurement.warnings, *notices, *history.notices))
     entry = _held_against(history, measurement, expectation)
     history.keep(entry, watch.stop(), since_s)
     return _told(history, measurement, entry)

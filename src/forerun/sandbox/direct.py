@@ -25,12 +25,9 @@ _MARKER = "FORERUN_RUN_ID"
 def run_direct(
     workload: Workload,
     limits: Limits,
-    on_start: Callable[[Callable[[], frozenset[int]]], None] | None = None,
+    on_start: Callable[[Meter], None] | None = None,
 ) -> Measurement:
-    """Run the job with our own input, output and terminal, and wait for it to end.
-
-    `on_start` is given a function that lists the job's processes.
-    """
+    """Run the job with our own input, output and terminal, and wait for it to end."""
     if sys.platform != "linux":
         raise ForerunError("unsupported_platform", "Running and measuring a job needs Linux.")
     check_command(workload)
@@ -56,7 +53,7 @@ def run_direct(
         exit_code, rusage = 0, None
         try:
             if on_start:
-                on_start(meter.pids)
+                on_start(meter)
             os.waitid(os.P_PID, job.pid, os.WEXITED | os.WNOWAIT)
             relay.detach()
             _, status, rusage = os.wait4(job.pid, 0)
