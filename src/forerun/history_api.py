@@ -49,6 +49,20 @@ class History:
         with Store(self.folder) as store:
             return import_files(store, [*map(Path, files)], name=name, machine=machine)
 
+    def import_slurm(
+        self,
+        since: str | float | None = None,
+        *,
+        name: str | None = None,
+        machine: str | None = None,
+    ) -> Imported:
+        """Your jobs from sacct: since the last call, or of the last `since`, such as "30d"."""
+        from forerun.history.importers.slurm_query import import_slurm
+
+        since_s = None if since is None else time.time() - named("since", duration_s, since)
+        with Store(self.folder) as store:
+            return import_slurm(store, since_s=since_s, name=name, machine=machine)
+
     def export(self, file: str | Path, **filters: Unpack[Filters]) -> None:
         if Path(file).resolve().parent == self.folder.resolve() and ".sqlite" in Path(file).name:
             raise UsageError(f"Writing to {str(file)!r} would replace forerun's history.")
@@ -73,7 +87,14 @@ class History:
         """How each method's forecasts compared with the real runs that followed."""
         from forerun.history.accuracy import accuracy
 
-        return accuracy(self.list(MOST_SCORED, name=name, kind="run"))
+        with Store(self.folder) as store:
+            plans = {plan.job for plan in store.plans(MOST_SCORED)}
+            chosen = [Selection(kind="run"), *(Selection(kind="import", job=job) for job in plans)]
+            return accuracy(
+                run
+                for each in chosen
+                for run in store.select(replace(each, name=name), MOST_SCORED)
+            )
 
     def rightsize(self, **filters: Unpack[Filters]) -> builtins.list[Rightsized]:
         """What each job asked for, needed and should ask for. The most wasteful first."""

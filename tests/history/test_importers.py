@@ -1,14 +1,17 @@
 import gzip
 import json
+import re
+from dataclasses import replace
+from datetime import datetime
 
 import pytest
 
 import forerun
 from forerun.domain.units import GIB, MIB
 from forerun.history.importers import cells
-from forerun.history.importers.files import import_files
 from forerun.history.interface import Selection
 from forerun.history.store import Store
+from forerun.report.history import list_text
 
 SACCT = """\
 JobID|JobName|State|NCPUS|NTasks|Elapsed|TotalCPU|ReqMem|MaxRSS|Timelimit|End
@@ -37,21 +40,6 @@ Command terminated by signal 9
 \tMaximum resident set size (kbytes): 2048
 \tExit status: 0
 """
-
-
-@pytest.fixture
-def read(home, tmp_path):
-    """Import some text, and return all the entries."""
-
-    def call(*texts, name="runs.txt"):
-        paths = [tmp_path / f"{'x' * n}{name}" for n in range(len(texts))]
-        for path, text in zip(paths, texts, strict=True):
-            path.write_bytes(text if isinstance(text, bytes) else text.encode())
-        with Store(home) as store:
-            import_files(store, paths)
-            return list(store.every(Selection()))
-
-    return call
 
 
 def figures(entries):
@@ -193,11 +181,11 @@ def test_a_record_table_names_its_machines(read):
         ("environment;time_s\npi;1,250\n", "line 2: .* decimals or thousands"),
         ('{"results": [\n{"command": }]}', "line 2: this is not valid JSON"),
         ('{"forerun_history": 1}\n{"id": 3}\n', "line 2: this is not an entry"),
-        ('{"forerun_history": 2}\n', "later forerun"),
+        ('{"forerun_history": 3}\n', "later forerun"),
         (GNU_TIME[:-16], "line 3: this report has no end"),
         (SACCT.encode("utf-16"), "Save it as UTF-8"),
         ("", "format is not known"),
-        ("a shopping list\n" * 100, "format is not known. forerun reads hyperfine"),
+        ("a shopping list\n" * 100, "format is not known. forerun reads .* hyperfine"),
     ],
 )
 def test_a_bad_row_is_named_and_nothing_is_imported(read, home, bad, complaint):
@@ -206,3 +194,90 @@ def test_a_bad_row_is_named_and_nothing_is_imported(read, home, bad, complaint):
 
     with Store(home) as store:
         assert not list(store.every(Selection()))
+
+
+def test_a_bar_in_a_jobs_name(read):
+    entries = read(
+        "JobID|JobName|State|Elapsed|SubmitLine|MaxRSS\n"
+        "1|zcat a.gz | wc|COMPLETED|00:01:00|sbatch --wrap zcat a.gz | wc|\n"
+        "1.batch|batch|COMPLETED|00:01:00||1M\n"
+        "2|plain|COMPLETED|00:02:00|sbatch --wrap a || b|\n"
+    )
+
+    assert [(e.name, e.wall_s) for e in entries] == [("zcat a.gz | wc", 60), ("plain", 120)]
+
+
+def test_names_that_sacct_cut_are_kept_apart_until_they_come_whole(read):
+    cut = read(
+        "JobID           JobName    Elapsed \n"
+        "------------ ---------- ---------- \n"
+        "1            train_mod+   00:01:00 \n"
+        "2            train_mod+   09:00:00 \n"
+        "3                   g++   00:00:10 \n"
+    )
+    assert [e.name for e in cut] == ["train_mod+ (job 1)", "train_mod+ (job 2)", "g++"]
+
+    whole = read("JobID|JobName|Elapsed|MaxRSS\n1|train_model_a|00:01:00|\n1.0|x|00:01:00|1G\n")
+    assert (len(whole), whole[0].name, whole[0].ram_bytes) == (3, "train_model_a", GIB)
+
+
+@pytest.mark.parametrize(("later", "month"), [("9/13/2023", 9), ("13/1/2023", 1)])
+def test_a_later_date_settles_the_order_of_day_and_month(read, later, month):
+    rows = [f"{n}|00:01:00|9/1/2023 09:25:23" for n in range(2500)] + [
+        f"9999|00:01:00|{later} 1:00"
+    ]
+    entries = read("\n".join(["JobID|Elapsed|End", *rows]))
+
+    assert len(entries) == 2501
+    assert datetime.fromtimestamp(entries[0].at_s) == datetime(2023, month, 10 - month, 9, 25, 23)
+
+
+@pytest.mark.parametrize("wall", ["120.5", '"120.5"'])
+def test_snakemakes_json_lines(read, wall):
+    (run,) = read(
+        f'{{"s": {wall}, "max_rss": 900.0, "cpu_time": 118.0, "rule_name": "trim", '
+        '"input_size_mb": {"a": 1.5, "b": 2.5}, "resources": {"mem_mb": 2000, "tmpdir": "/tmp"}}\n'
+    )
+
+    assert figures([run]) == [("trim", "finished", 120.5, 118 / 120.5, 900 * MIB)]
+    assert (run.input_bytes, run.requested_bytes) == (4 * MIB, 2000 * MIB)
+
+
+def test_a_trace_with_a_column_twice_and_raw_times_with_a_point(read):
+    (task,) = read("name,realtime,realtime,complete\nA,10m,600000,1759849601991.0\n")
+
+    assert (task.wall_s, task.at_s) == (600, 1759849601.991)
+
+
+@pytest.mark.parametrize(("spelt", "wall_s"), [("12m 30.50s", 750.5), ("1h 02m 03s", 3723)])
+def test_busyboxs_time(read, spelt, wall_s):
+    assert read(GNU_TIME.replace("1:00.00", spelt))[0].wall_s == wall_s
+
+
+def test_hyperfine_2(read):
+    run = {
+        "time_wall_clock": {"value": 2.0, "unit": "second"},
+        "time_user": {"value": 3.0, "unit": "second"},
+        "time_system": {"value": 1.0, "unit": "second"},
+        "memory_peak_resident": {"value": 4096.0, "unit": "byte"},
+        "exit_code": 0,
+    }
+    export = {"schema_version": 2, "results": [{"command": "a", "measurements": [run]}]}
+
+    assert figures(read(json.dumps(export))) == [("a", "finished", 2, 2, 4096)]
+
+
+@pytest.mark.parametrize(
+    "times", [("1,240.5", "1,250", "8.5"), ("1.240,5", "1.250", "8,5"), ("1 240.5", "1 250", "8.5")]
+)
+def test_a_columns_other_numbers_show_its_decimal_mark(read, times):
+    entries = read("environment;time_s\n" + "".join(f"pi;{each}\n" for each in (*times, "")))
+
+    assert [entry.wall_s for entry in entries] == [1240.5, 1250, 8.5]
+
+
+def test_the_list_has_whole_commands_and_the_time_of_day(read):
+    command = "python embed.py " + "--flag value " * 20 + "--batch 64"
+    entry = replace(read(SACCT)[0], name=None, command=command)
+
+    assert re.search(f"2024-03-25 10:00 .* {command}$", list_text([entry]))

@@ -46,7 +46,7 @@ def list_(limit: int | None, as_json: bool, **filters: Any) -> None:
     limit = limit or (10_000 if as_json else 30)
     found = forerun.History().list(limit + 1, **filters)
     shown = found[:limit]
-    print(report.list_json(shown) if as_json else report.list_text(shown, sys.stdout), flush=True)
+    print(report.list_json(shown) if as_json else report.list_text(shown), flush=True)
     if len(found) > limit:
         click.echo(f"These are the newest {limit:,}. --limit shows more.", err=True)
 
@@ -63,20 +63,29 @@ def show(entry_id: str, as_json: bool) -> None:
 
 
 @history.command("import")
-@click.argument("files", nargs=-1, required=True, metavar="FILE...")
+@click.argument("files", nargs=-1, metavar="[FILE]...")
+@click.option("--slurm", is_flag=True, help="Ask sacct for your jobs since the last time.")
+@click.option("--since", metavar="TIME", help="With --slurm: go back this far, say 365d.")
 @click.option("--name", metavar="NAME", help="The name of all these runs, for the files' own.")
 @click.option("--machine", metavar="NAME", help="The machine or cluster that they ran on.")
 @as_json
-def import_(files: tuple[str, ...], name: str | None, machine: str | None, as_json: bool) -> None:
+def import_(
+    files: tuple[str, ...], slurm: bool, since: str | None, as_json: bool, **names: str | None
+) -> None:
     """Import runs that other tools recorded.
 
-    Reads sacct's output, Nextflow traces, Snakemake benchmarks, hyperfine's JSON, GNU `time -v`,
-    record tables and forerun's exports. If one row is bad, nothing is imported.
+    Reads the accounting of Slurm, PBS and LSF, Nextflow traces, Snakemake benchmarks, hyperfine's
+    JSON, `time -v`, record tables and forerun's exports. If one row is bad, nothing is imported.
     """
     from forerun.report import history as report
     from forerun.report.as_json import items_json
 
-    done = forerun.History().import_files(*files, name=name, machine=machine)
+    if bool(files) == slurm or (since and not slurm):
+        raise click.UsageError(
+            "Name files to import, or else give --slurm, which --since goes with."
+        )
+    store = forerun.History()
+    done = [store.import_slurm(since, **names)] if slurm else store.import_files(*files, **names)
     print(items_json("files", done) if as_json else report.imported_text(done), flush=True)
 
 

@@ -51,6 +51,8 @@ def train(
 
     check_output("output")
     found = models.records_from(records, columns, history=history)
+    for note in models.left_out(found):
+        print(f"forerun: {note}", file=sys.stderr)
     models.train(found, output, **how)
     counts = len(found), len(found.environments()[0]), len(found.tasks.keys)
     print(trained_text(output, *counts), flush=True)
@@ -144,6 +146,8 @@ def evaluate(
 
     check_output("output", "scores.md", "scores.json")
     found = models.records_from(records, columns, history=history)
+    for note in models.left_out(found):
+        print(f"forerun: {note}", file=sys.stderr)
     write = scores.writer(output) if output else None
     with progress_bar(sys.stderr) as on_step:
         result = models.evaluate(found, methods, loss, Protocol(**protocol), on_step)

@@ -3,15 +3,14 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from forerun.domain.forecast import Estimate, Forecast
+from forerun.domain.forecast import Estimate, Forecast, Shape
 from forerun.domain.measurement import Measurement
 
 # An "answer" came from other entries or an LLM, and is never evidence.
 Kind = Literal["probe", "run", "import", "answer"]
-# After "timeout" the time is a lower bound, and after "out_of_memory" the memory too.
+# After "timeout" the time is a lower bound, and after "out_of_memory" the memory too. A run that
+# was stopped for no fault of its own, such as a requeued one, is a "lower_bound".
 Status = Literal["finished", "failed", "timeout", "out_of_memory", "lower_bound"]
-# The feature for the memory of all a job's tasks, where its `ram_bytes` is that of the largest.
-ALL_TASKS_BYTES = "all_tasks_bytes"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,9 +36,9 @@ class Entry:
     command: str | None = None
     wall_s: float | None = None
     cpu_cores: float | None = None
-    ram_bytes: int | None = None
+    ram_bytes: int | None = None  # of the largest task
     requested_cpus: float | None = None
-    requested_bytes: int | None = None
+    requested_bytes: int | None = None  # on all nodes together
     requested_s: float | None = None
     source: str | None = None  # the format that it was imported from
     drift: float | None = None  # how many times its forecast a run took, if that showed drift
@@ -53,8 +52,23 @@ class Entry:
     forecast: Forecast | None = None
     basis: Basis | None = None  # a probe's is the scaled answer that it was made in place of
     measurement: Measurement | None = None
+    shape: Shape | None = None
+    node_bytes: int | None = None  # of all tasks on one node, where that is more than `ram_bytes`
+    vram_bytes: int | None = None
+    gpu_fraction: float | None = None
+    input_bytes: int | None = None
+    io_bytes: int | None = None  # read from and written to storage
     features: dict[str, str] = field(default_factory=dict)  # a record table's other columns
     outdated: bool = False  # by later drift of its machine; set when listed, never stored
+
+
+def node_need_bytes(run: Entry) -> int | None:
+    """The memory that a run held on its fullest node."""
+    return run.node_bytes or run.ram_bytes
+
+
+def node_request_bytes(run: Entry) -> int | None:
+    return run.requested_bytes and run.requested_bytes // (run.shape.nodes if run.shape else 1)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,6 +80,8 @@ class Imported:
     added: int
     known: int
     unfinished: int  # jobs that had not started or not ended
+    planned: int = 0  # jobs that were matched to a plan of forerun's
+    notes: tuple[str, ...] = ()  # what the file lacks, and how to get it
 
 
 @dataclass(frozen=True, kw_only=True)

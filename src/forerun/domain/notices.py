@@ -118,6 +118,7 @@ class Code(StrEnum):
     SCALED = "scaled", "medium"
     ESTIMATORS_DISAGREE = "estimators_disagree", "medium"
     SEVERAL_TASKS = "several_tasks", "medium"
+    ONLY_LAUNCHER = "only_launcher", "medium"
     FEW_RUNS = "few_runs", "medium"
     MAYBE_CACHE = "maybe_cache", "medium"
     NOT_RECORDED = "not_recorded", "high"

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from statistics import fmean, median
 
-from forerun.domain.history import Accuracy, Entry
+from forerun.domain.history import Accuracy, Entry, node_need_bytes
 
 
 def accuracy(runs: Iterable[Entry]) -> list[Accuracy]:
@@ -21,7 +21,7 @@ def accuracy(runs: Iterable[Entry]) -> list[Accuracy]:
 
 def _of(method: str, runs: list[Entry]) -> Accuracy:
     times = [(run.forecast.wall_s, run.wall_s) for run in runs if run.forecast and run.wall_s]
-    sizes = [(run.forecast.ram_bytes, run.ram_bytes) for run in runs if run.forecast]
+    sizes = [(run.forecast.ram_bytes, node_need_bytes(run)) for run in runs if run.forecast]
     known = [(e.value, e.high, true) for e, true in sizes if e and e.value and e.high and true]
     errors = [(estimate.value or 0) / true_s - 1 for estimate, true_s in times]
     return Accuracy(

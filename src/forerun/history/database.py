@@ -3,7 +3,7 @@
 import os
 import sqlite3
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
@@ -38,13 +38,24 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
             entry TEXT NOT NULL, model TEXT NOT NULL, vector BLOB NOT NULL,
             PRIMARY KEY (entry, model))""",
     ),
+    (
+        "CREATE TABLE imported_until (origin TEXT PRIMARY KEY, at_s REAL NOT NULL)",
+        "CREATE INDEX plans ON entries (at_s) WHERE source = 'plan'",
+        # Version 1 took jobs for one whose names sacct had cut alike. Exports are upgraded alike.
+        """UPDATE entries SET name = name || ' (' || CASE WHEN instr(command, '_')
+            THEN substr(command, 1, instr(command, '_') - 1) ELSE command END || ')'
+            WHERE name GLOB '?????????+' AND source = 'sacct'""",
+        """UPDATE entries SET details = replace(
+            replace(details, '{"features": {"all_tasks_bytes": "', '{"node_bytes": '), '"}}', '}')
+            WHERE source = 'sacct' AND details GLOB '{"features": {"all_tasks_bytes": "*"}}'""",
+    ),
 )
 
 
 class Database:
     """Keeps SQLite's rollback journal, since its write-ahead log is unsafe on a shared home."""
 
-    def __init__(self, home: Path) -> None:
+    def __init__(self, home: Path, wait_s: float = LOCK_WAIT_S) -> None:
         self.path = home / FILE_NAME
         self._reserve = home / RESERVE_NAME
         with self.explained():
@@ -52,11 +63,11 @@ class Database:
             # Closing any descriptor of an existing file would drop this process's locks on it.
             with suppress(FileExistsError):
                 self.path.touch(mode=0o600, exist_ok=False)
-            self.sql = sqlite3.connect(self.path, timeout=LOCK_WAIT_S, isolation_level=None)
+            self.sql = sqlite3.connect(self.path, timeout=wait_s, isolation_level=None)
             try:
                 self.sql.execute("PRAGMA secure_delete = ON")  # `forget` overwrites.
                 if self._version() < len(MIGRATIONS):
-                    self.write(self._migrate)
+                    self._upgrade()
             except BaseException:
                 self.sql.close()
                 raise
@@ -83,11 +94,11 @@ class Database:
             raise
         except (sqlite3.Error, OSError) as error:
             damaged = getattr(error, "sqlite_errorname", "") in ("SQLITE_NOTADB", "SQLITE_CORRUPT")
-            advice = (
-                "Move it aside to start a new one."
-                if damaged
-                else "It is unchanged. Make room there, or set FORERUN_HOME to another folder."
-            )
+            advice = "It is unchanged. Make room there, or set FORERUN_HOME to another folder."
+            if damaged:
+                advice = "Move it aside to start a new one."
+            elif getattr(error, "sqlite_errorname", "").startswith("SQLITE_BUSY"):
+                advice = "Another process is using it."
             cause = getattr(error, "strerror", None) or error
             raise ForerunError(
                 "history_unavailable",
@@ -108,6 +119,20 @@ class Database:
                 "Upgrade forerun, or set FORERUN_HOME to another folder.",
             )
         return version
+
+    def _upgrade(self) -> None:
+        """A read-only file of an earlier version is upgraded in a copy, which stays read-only."""
+        try:
+            self.write(self._migrate)
+        except ForerunError as error:
+            cause = getattr(error.__cause__, "sqlite_errorname", "")
+            if not cause.startswith(("SQLITE_READONLY", "SQLITE_CANTOPEN")):
+                raise
+            with closing(self.sql) as original:
+                self.sql = sqlite3.connect("", isolation_level=None)
+                original.backup(self.sql)
+            self._transact(self._migrate)
+            self.sql.execute("PRAGMA query_only = ON")
 
     def _migrate(self) -> None:
         for step in MIGRATIONS[self._version() :]:  # Another process may have come first.

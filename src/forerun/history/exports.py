@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 import msgspec
 
@@ -15,7 +16,7 @@ from forerun.history.rows import Row, pack, to_row
 from forerun.history.store import Store
 
 MARKER = "forerun_history"
-VERSION = 1
+VERSION = 2
 
 
 def export_lines(store: Store, selection: Selection) -> Iterator[str]:
@@ -38,25 +39,48 @@ def recognises(head: list[str]) -> bool:
 
 
 def read_export(lines: Iterable[str], fingerprints: dict[str, bytes]) -> Iterator[Row]:
-    scrubber = Scrubber()
+    scrubber, version = Scrubber(), VERSION
     for line, text in enumerate(lines, 1):
         if not text.strip():
             continue
         try:
             plain = json.loads(text)
             if MARKER in plain:
-                if plain[MARKER] > VERSION:
+                if (version := plain[MARKER]) > VERSION:
                     raise BadLine(line, "it is from a later forerun. Upgrade to read it.")
             elif "marks" in plain:
                 fingerprints.update([pack(msgspec.convert(plain["marks"], Fingerprint))])
             else:
-                yield to_row(_checked(msgspec.convert(plain, Entry)), scrubber)
+                entry = _checked(msgspec.convert(plain, Entry))
+                yield to_row(_from_version_1(entry) if version < 2 else entry, scrubber)
         except (ValueError, TypeError, RecursionError, msgspec.ValidationError) as error:
             raise BadLine(line, f"this is not an entry of forerun's: {error}.") from None
 
 
+def _from_version_1(entry: Entry) -> Entry:
+    """As the second of database.MIGRATIONS does."""
+    if entry.source != "sacct":
+        return entry
+    name, total = entry.name or "", entry.features.get("all_tasks_bytes")
+    if len(name) == 10 and name.endswith("+"):
+        entry = replace(entry, name=f"{name} ({(entry.command or '').partition('_')[0]})")
+    return replace(entry, node_bytes=int(total), features={}) if total else entry
+
+
 def _checked(entry: Entry) -> Entry:
-    figures = (entry.wall_s, entry.cpu_cores, entry.ram_bytes, entry.requested_bytes)
+    figures = (
+        entry.wall_s,
+        entry.cpu_cores,
+        entry.ram_bytes,
+        entry.requested_bytes,
+        entry.node_bytes,
+        entry.vram_bytes,
+        entry.gpu_fraction,
+    )
+    if (shape := entry.shape) and (
+        min(shape.nodes, shape.tasks, shape.cpus_per_task) < 1 or shape.gpus < 0
+    ):
+        raise ValueError("its shape is out of range")
     if (
         not all(0 <= (figure or 0) < 2**63 for figure in figures)
         or not 0 <= (entry.at_s or 0) < 1e11

@@ -3,13 +3,14 @@
 from array import array
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Self, get_args
 
 from forerun.domain.files import Fingerprint
 from forerun.domain.history import Entry, Kind
 from forerun.domain.secrets import Scrubber
-from forerun.history.database import Database
+from forerun.history.database import LOCK_WAIT_S, Database
 from forerun.history.interface import Selection
 from forerun.history.rows import (
     ALL_COLUMNS,
@@ -27,6 +28,22 @@ _EVICTABLE = "kind IN ('probe', 'answer')"
 _SUPERSEDED = """kind = 'probe' AND EXISTS (
     SELECT 1 FROM entries AS later WHERE later.job = entries.job AND later.at_s > entries.at_s
     AND later.kind IN ('probe', 'run') AND later.status = 'finished')"""
+
+# A run that is imported again may come with more columns, or with its steps this time.
+_ENRICH = """ON CONFLICT (id) DO UPDATE SET
+    status = CASE WHEN status = 'failed' OR excluded.status = 'out_of_memory'
+        THEN excluded.status ELSE status END,
+    name = CASE WHEN name GLOB '*+ (job *)' THEN excluded.name ELSE name END,
+    at_s = coalesce(at_s, excluded.at_s), job = coalesce(job, excluded.job),
+    cpu_cores = coalesce(cpu_cores, excluded.cpu_cores),
+    ram_bytes = nullif(max(coalesce(ram_bytes, 0), coalesce(excluded.ram_bytes, 0)), 0),
+    requested_cpus = coalesce(requested_cpus, excluded.requested_cpus),
+    requested_bytes =
+        nullif(max(coalesce(requested_bytes, 0), coalesce(excluded.requested_bytes, 0)), 0),
+    requested_s = coalesce(requested_s, excluded.requested_s),
+    details = CASE WHEN length(excluded.details) > coalesce(length(details), 0)
+        THEN excluded.details ELSE details END
+    WHERE kind = 'import' AND excluded.kind = 'import'"""
 
 
 def _clause(selection: Selection) -> tuple[str, list[object]]:
@@ -49,9 +66,9 @@ def _clause(selection: Selection) -> tuple[str, list[object]]:
 
 
 class Store:
-    def __init__(self, home: Path) -> None:
+    def __init__(self, home: Path, wait_s: float = LOCK_WAIT_S) -> None:
         self.home = home
-        self._database = Database(home)
+        self._database = Database(home, wait_s)
         self._sql = self._database.sql
 
     def __enter__(self) -> Self:
@@ -76,32 +93,39 @@ class Store:
 
         self._database.write(change)
 
-    def stage(self, batch: int, rows: Iterable[Row]) -> int:
+    def stage(self, rows: Iterable[Row]) -> int:
         """Set rows aside for `add_staged`, on disk and with no lock on the history."""
         with self._database.explained():
-            self._sql.execute(f"CREATE TEMP TABLE staged_{batch} ({ALL_COLUMNS})")
+            self._sql.execute(f"CREATE TEMP TABLE IF NOT EXISTS staged ({ALL_COLUMNS})")
             self._sql.execute("BEGIN")
             with self._sql:
-                insert = f"INSERT INTO staged_{batch} VALUES ({PLACES})"
-                return self._sql.executemany(insert, rows).rowcount
+                return self._sql.executemany(f"INSERT INTO staged VALUES ({PLACES})", rows).rowcount
 
-    def add_staged(self, batches: int, fingerprints: Mapping[str, bytes]) -> list[int]:
-        """How many of each batch's rows were new."""
+    def add_staged(self, counts: Sequence[int], fingerprints: Mapping[str, bytes]) -> list[int]:
+        """`counts` are what each call of `stage` returned. Returns how many of each were new."""
+        last = "SELECT coalesce(max(rowid), 0) FROM entries"
+        insert = f"INSERT INTO entries ({ALL_COLUMNS}) SELECT * FROM staged"
 
         def change() -> list[int]:
-            insert = "INSERT OR IGNORE INTO fingerprints VALUES (?, ?)"
-            self._sql.executemany(insert, fingerprints.items())
-            insert = f"INSERT OR IGNORE INTO entries ({ALL_COLUMNS}) SELECT * FROM staged_"
-            return [self._sql.execute(f"{insert}{batch}").rowcount for batch in range(batches)]
+            self._sql.executemany(
+                "INSERT OR IGNORE INTO fingerprints VALUES (?, ?)", fingerprints.items()
+            )
+            ends = [self._rows(last)[0][0]]
+            for span in pairwise(accumulate(counts, initial=0)):
+                self._sql.execute(f"{insert} WHERE rowid > ? AND rowid <= ? {_ENRICH}", span)
+                ends.append(self._rows(last)[0][0])
+            return [after - before for before, after in pairwise(ends)]
 
         self._rows("PRAGMA cache_size = -100000")  # KiB; random ids touch the whole index
-        return self._database.write(change)
+        return self._database.write(change) if counts else []
 
     def forget(self, selection: Selection) -> int:
         def change() -> int:
             test, values = _clause(selection)
             count = self._sql.execute(f"DELETE FROM entries WHERE {test}", values).rowcount
             self._drop_orphans()
+            if not self._rows("SELECT 1 FROM entries WHERE kind = 'import' LIMIT 1"):
+                self._sql.execute("DELETE FROM imported_until")
             return count
 
         return self._database.write(change)
@@ -118,6 +142,18 @@ class Store:
         while page := self._rows(f"{query} ORDER BY rowid LIMIT 1000", last, *values):
             last = page[-1][0]
             yield from (from_row(row[1:]) for row in page)
+
+    def plans(self, most: int) -> list[Entry]:
+        query = f"SELECT {ALL_COLUMNS} FROM entries WHERE source = 'plan' {_NEWEST} LIMIT ?"
+        return [from_row(row) for row in self._rows(query, most)]
+
+    def imported_until_s(self, origin: str) -> float | None:
+        found = self._rows("SELECT at_s FROM imported_until WHERE origin = ?", origin)
+        return found[0][0] if found else None
+
+    def set_imported_until(self, origin: str, at_s: float) -> None:
+        insert = "INSERT OR REPLACE INTO imported_until VALUES (?, ?)"
+        self._database.write(lambda: self._sql.execute(insert, (origin, at_s)))
 
     def ids_from(self, start: str) -> list[str]:
         """Up to two ids with this prefix."""

@@ -26,6 +26,18 @@ def records_from(file: str | None, columns: Sequence[str], *, history: bool) -> 
     return read_records(Path(file), _renames(columns))
 
 
+def left_out(records: Records | None) -> list[str]:
+    if records is None or not (lines := records.untimed):
+        return []
+    shown = ", ".join(map(str, lines[:5])) + ", ..." * (len(lines) > 5)
+    rows = (
+        "1 row has no time and is left out: line"
+        if len(lines) == 1
+        else f"{len(lines):,} rows have no time and are left out: lines"
+    )
+    return [f"{rows} {shown}."]
+
+
 def train(records: Records, output: str, method: str, loss: str, seed: int) -> None:
     method = named("method", one_of(methods.SAVABLE), method)
     learn = methods.trainer(method, named("loss", one_of(methods.LOSSES), loss), with_ranges=True)
@@ -103,7 +115,7 @@ def _notes(model: saved.Savable, rows: Records, runs: Records | None) -> list[st
             set(rows.environments()[0]) - measured
         ),
     }
-    return [
+    return left_out(runs) + [
         f"{note}: {', '.join(sorted(names)[:6])}{', ...' * (len(names) > 6)}."
         for note, names in found.items()
         if names

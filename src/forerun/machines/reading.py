@@ -8,11 +8,12 @@ from functools import lru_cache
 from itertools import chain, islice
 from pathlib import Path
 
-from forerun.history.importers.cells import UNKNOWN, number
+from forerun.history.importers.cells import UNKNOWN, decimal_mark, is_grouped, number
 from forerun.history.importers.lines import HEAD_LINES, BadLine, lines_of
 from forerun.history.importers.record_table import SUMMARIES
 from forerun.history.importers.tables import Header, Table, headers
 from forerun.machines.records import MACHINE, PREFIXES, TIME, Group, Records, Value, from_rows
+from forerun.machines.unused_columns import CHECKED_ROWS, check_unused_columns
 
 MOST_ROWS = 5_000_000
 MOST_COLUMNS = 2000
@@ -39,17 +40,19 @@ def read_questions(path: Path, renames: Mapping[str, str]) -> Questions:
 
 
 @lru_cache(2**16)
-def value_of(text: str) -> Value:
+def value_of(text: str, mark: str | None = None) -> Value:
+    """`mark` is the decimal mark of its column, if that is known."""
     if (text := text.strip()).lower() in UNKNOWN:
         return None
-    if not _NUMBER.fullmatch(text):
+    if not (_NUMBER.fullmatch(text) or is_grouped(text.lstrip("+-"))):
         return text
-    size = number(text.lstrip("+-")) or 0.0
+    size = number(text.lstrip("+-"), mark) or 0.0
     return -size if text[0] == "-" else size
 
 
 def _read(path: Path, renames: Mapping[str, str], *, timed: bool) -> Questions:
     kept: list[list[str]] = []
+    untimed: list[int] = []
     with lines_of(path) as lines:
         head = list(islice(lines, HEAD_LINES))
         own, header = _header(head, renames, timed)
@@ -61,14 +64,17 @@ def _read(path: Path, renames: Mapping[str, str], *, timed: bool) -> Questions:
                 if count == MOST_ROWS:
                     raise BadLine(row.line, f"a table may have {MOST_ROWS:,} rows.")
                 cells = (row.cells + [""] * len(own))[: len(own)]
-                if not timed:
-                    kept.append(cells)
                 _check_machine(row)
-                yield [*cells, UNNAMED], _time_s(row) if timed else math.nan
+                if (time_s := _time_s(row) if timed else math.nan) is None:
+                    untimed.append(row.line)
+                    continue
+                if not timed or len(kept) < CHECKED_ROWS:
+                    kept.append(cells)
+                yield [*cells, UNNAMED], time_s
 
         found = from_rows(names, rows())
         if not len(found):
-            raise ValueError("it has a header and no rows.")
+            raise ValueError("no row has a time." if untimed else "it has a header and no rows.")
         machines = (tuple(str(cell).strip() for cell in key) for key in found.machines.keys)
         records = Records(
             found.machines.recoded(found.machines.names, machines),
@@ -76,8 +82,11 @@ def _read(path: Path, renames: Mapping[str, str], *, timed: bool) -> Questions:
             _parsed(found.resources),
             _parsed(found.tasks),
             found.times_s,
+            tuple(untimed),
         )
-    return Questions(records, own, kept)
+        if timed:
+            check_unused_columns(header.names, kept, records)
+    return Questions(records, own, [] if timed else kept)
 
 
 def _header(head: list[str], renames: Mapping[str, str], timed: bool) -> tuple[list[str], Header]:
@@ -105,16 +114,21 @@ def _check_machine(row: Table) -> None:
         raise BadLine(row.line, "this looks like a summary of the other rows. Remove it.")
 
 
-def _time_s(row: Table) -> float:
-    if not (time_s := row.read(TIME, number)):
-        raise BadLine(row.line, f"time_s is {'missing' if time_s is None else 'zero'}.")
+def _time_s(row: Table) -> float | None:
+    if (time_s := row.number(TIME)) == 0:
+        raise BadLine(row.line, "time_s is zero.")
     return time_s
 
 
 def _parsed(group: Group) -> Group:
+    marks = {
+        name: decimal_mark({str(key[at]) for key in group.keys})
+        for at, name in enumerate(group.names)
+    }
+
     def parse(name: str, cell: Value) -> Value:
         try:
-            return value_of(str(cell))
+            return value_of(str(cell), marks[name])
         except ValueError as error:
             raise ValueError(f"{name} {str(cell)[:40]!r} {error}.") from None
 

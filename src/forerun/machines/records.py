@@ -76,6 +76,7 @@ class Records:
     resources: Group
     tasks: Group
     times_s: Floats  # NaN in rows that are to be predicted
+    untimed: tuple[int, ...] = ()  # the file's lines that were left out for having no time
 
     def __len__(self) -> int:
         return len(self.times_s)

@@ -18,14 +18,17 @@ from forerun.report.text import cores, counted, one_line
 _LISTED = (
     *("id", "kind", "status", "machine", "at_s", "name", "command", "wall_s", "cpu_cores"),
     *("ram_bytes", "requested_cpus", "requested_bytes", "requested_s", "source", "drift"),
-    "outdated",
+    *("outdated", "node_bytes", "vram_bytes", "gpu_fraction", "input_bytes"),
 )
-_SHOWN = (*_LISTED, "cwd", "forecast", "measurement", "features")
+_SHOWN = (*_LISTED, "shape", "cwd", "forecast", "measurement", "features")
 _METHODS = {"runs": "earlier runs", "scaled": "other sizes"}
 
 
 def list_json(found: Sequence[Entry]) -> str:
-    rows = [{key: getattr(e, key) for key in _LISTED} for e in found]
+    rows = [
+        {key: getattr(e, key) for key in _LISTED} | {"shape": e.shape and as_plain(e.shape)}
+        for e in found
+    ]
     return json.dumps({"schema": 1, "entries": rows}, indent=2)
 
 
@@ -34,21 +37,25 @@ def entry_json(entry: Entry) -> str:
     return json.dumps({"schema": 1, **{k: plain[k] for k in _SHOWN}}, indent=2)
 
 
-def list_text(found: Sequence[Entry], stream: TextIO) -> str:
+def list_text(found: Sequence[Entry]) -> str:
     if not found:
         return "No entries. `forerun predict`, `run` and `history import` make them."
-    table = _table("id", "when", "what", "time", "RAM")
-    table.add_column("job", no_wrap=True, overflow="crop", ratio=1)
-    table.expand = True
-    for entry in found:
-        table.add_row(
-            one_line(entry.id[:12]),
-            _when(entry, "%Y-%m-%d"),
-            _what(entry),
-            *_needs(entry),
-            Text(one_line((entry.name or _short(entry))[:200])),
-        )
-    return rendered(console_for(stream), table)
+    rows = [("id", "when", "what", "time", "RAM")]
+    rows += [(one_line(e.id[:12]), _when(e, "%Y-%m-%d %H:%M"), _what(e), *_needs(e)) for e in found]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    jobs = ["job", *map(_job, found)]
+    # Never cut, since two settings of a job often differ only at the end. A terminal wraps it.
+    return "\n".join(
+        "  ".join([*map(str.ljust, row, widths), job]).rstrip()
+        for row, job in zip(rows, jobs, strict=True)
+    )
+
+
+def _job(entry: Entry) -> str:
+    name, command = entry.name or "", _short(entry)
+    return one_line(
+        command if command.startswith(name) else f"{name}: {command}".removesuffix(": ")
+    )
 
 
 def entry_text(entry: Entry, stream: TextIO) -> str:
@@ -57,7 +64,7 @@ def entry_text(entry: Entry, stream: TextIO) -> str:
         if text and text != "-":
             table.add_row(one_line(label), Text(one_line(text)))
     text = rendered(console_for(stream), table)
-    if entry.forecast and entry.kind != "run":
+    if entry.forecast and entry.kind not in ("run", "import"):
         return f"{text}\n\n{forecast_text(entry.forecast, stream, now=None, explain=True)}"
     return text
 
@@ -67,10 +74,12 @@ def imported_text(done: Sequence[Imported]) -> str:
     for file in done:
         counts = [f"{counted(file.added, 'run')} added"]
         counts += [f"{file.known:,} known already"] * bool(file.known)
-        counts += [f"{file.unfinished:,} left out as not started or not ended"] * bool(
+        counts += [f"{file.unfinished:,} left out as not started, not ended or not timed"] * bool(
             file.unfinished
         )
+        counts += [f"{file.planned:,} matched to a plan"] * bool(file.planned)
         lines.append(f"{one_line(file.file)} ({file.format}): {', '.join(counts)}")
+        lines += [f"  {note}" for note in file.notes]
     return "\n".join(lines)
 
 
@@ -120,10 +129,20 @@ def _facts(entry: Entry) -> Iterator[tuple[str, str | None]]:
             _or_dash(entry.requested_s, format_duration),
         )
         yield "Asked for", ", ".join(text for text in asked if text != "-")
-    if entry.kind == "run" and entry.forecast and (wall := entry.forecast.wall_s).value:
+        yield from _layout(entry)
+    if entry.kind in ("run", "import") and entry.forecast and (wall := entry.forecast.wall_s).value:
         span = f"{format_duration(wall.low)} to {_or_dash(wall.high, format_duration)}"
         yield "Forecast", f"{format_duration(wall.value)} ({span})"
     yield from entry.features.items()
+
+
+def _layout(entry: Entry) -> Iterator[tuple[str, str]]:
+    if shape := entry.shape:
+        gpus = f", {counted(shape.gpus, 'GPU')} {shape.gpu_type or ''}" if shape.gpus else ""
+        yield "Shape", f"{counted(shape.tasks, 'task')} on {counted(shape.nodes, 'node')}{gpus}"
+    yield "RAM of a node", _or_dash(entry.node_bytes, format_bytes)
+    yield "GPU memory", _or_dash(entry.vram_bytes, format_bytes)
+    yield "Input", _or_dash(entry.input_bytes, format_bytes)
 
 
 def _what(entry: Entry) -> str:
@@ -131,7 +150,8 @@ def _what(entry: Entry) -> str:
     note = notes.get(entry.status, entry.status) or (
         "drift" if entry.drift else "outdated" * entry.outdated
     )
-    return f"{entry.kind}, {note}" if note else entry.kind
+    kind = "plan" if entry.source == "plan" else entry.kind
+    return f"{kind}, {note}" if note else kind
 
 
 def _needs(entry: Entry) -> tuple[str, str]:

@@ -2,23 +2,57 @@
 
 import math
 import re
+from collections.abc import Iterable
 from datetime import datetime
 
 UNKNOWN = frozenset(("", "-", "na", "n/a", "nan", "none", "null", "unknown", "invalid"))
 _NO_LIMIT = frozenset(("unlimited", "partition_limit"))
 _MOST = 1e18
 _POWERS = {"": 1, "k": 2**10, "m": 2**20, "g": 2**30, "t": 2**40, "p": 2**50}
-_SIZE = re.compile(r"([0-9][0-9.,e+]*) ?([kmgtp]?)(?:i?b)?")
+_SIZE = re.compile(r"([0-9][0-9.,e+ '\u00a0\u202f]*?) ?([kmgtp]?)(i?b|bytes)?")
+_GROUPED = re.compile(
+    r"[1-9][0-9]{0,2}([., '\u2019\u00a0\u202f])[0-9]{3}(?:\1[0-9]{3})*(?:(?!\1)([.,])[0-9]+)?"
+)
+_DECIMAL = re.compile(r"[0-9]*([.,])[0-9]+")
+EITHER_MARK = re.compile(r"[1-9][0-9]{0,2}[.,][0-9]{3}")  # decimals, or thousands?
+_DAY_AND_MONTH = re.compile(r"(?:[a-z]+,? )?([0-9]{1,2})([-/.])([0-9]{1,2})\2[0-9]{2}", re.I)
 _UNITS_S = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _PART = re.compile(r"([0-9][0-9.,]*) ?(ms|[smhd]) ?")
 _CLOCK = re.compile(r"(?:([0-9]+)-)?([0-9]+)(?::([0-9.,]+))?(?::([0-9.,]+))?")
 
 
-def number(text: str) -> float | None:
+class UnsettledDate(ValueError):
+    """The day or the month could come first."""
+
+
+def decimal_mark(texts: Iterable[str]) -> str | None:
+    """The mark that a column's numbers use for decimals, if they show it and agree."""
+    marks = set()
+    for text in (text.strip().lstrip("+-") for text in texts):
+        if EITHER_MARK.fullmatch(text):
+            continue
+        if found := _GROUPED.fullmatch(text):
+            marks.add(found[2] or {",": ".", ".": ","}.get(found[1]))
+        elif found := _DECIMAL.fullmatch(text):
+            marks.add(found[1])
+    marks.discard(None)
+    return marks.pop() if len(marks) == 1 else None
+
+
+def is_grouped(text: str) -> bool:
+    return bool(_GROUPED.fullmatch(text))
+
+
+def number(text: str, mark: str | None = None) -> float | None:
+    """`mark` is the decimal mark of its column, if that is known."""
     if text.lower() in UNKNOWN:
         return None
-    if "," in text and re.fullmatch(r"[1-9][0-9]{0,2},[0-9]{3}", text):
-        raise ValueError("has a comma that could mark decimals or thousands")
+    if len(text) > 4 and (grouped := _GROUPED.fullmatch(text)):
+        either = EITHER_MARK.fullmatch(text)
+        if either and not mark and grouped[1] == ",":
+            raise ValueError("has a comma that could mark decimals or thousands")
+        if not either or grouped[1] != (mark or "."):
+            text = text.replace(grouped[1], "")
     try:
         value = float(text.replace(",", "."))
     except ValueError:
@@ -30,11 +64,13 @@ def number(text: str) -> float | None:
 
 def size_bytes(text: str, bare_bytes: int = 1) -> int | None:
     """Every unit is binary. `bare_bytes` is the unit of a number that has none."""
+    if text[-1:] == "K" and len(text) < 16 and text[:-1].isdecimal():  # most of sacct's
+        return int(text[:-1]) << 10
     if (text := text.lower()) in UNKNOWN:
         return None
     if not (size := _SIZE.fullmatch(text)):
         raise ValueError("is not a size")
-    scale = _POWERS[size[2]] if size[2] or text.endswith("b") else bare_bytes
+    scale = _POWERS[size[2]] if size[2] or size[3] else bare_bytes
     if (total := (number(size[1]) or 0) * scale) > _MOST:
         raise ValueError("is too large")
     return round(total)
@@ -60,6 +96,11 @@ def slurm_time_s(text: str) -> float | None:
     return total_s
 
 
+def clock_s(text: str) -> float | None:
+    """Seconds, M:S or H:M:S."""
+    return slurm_time_s(text) if ":" in text else number(text)
+
+
 def spelt_time_s(text: str) -> float | None:
     """`1h 2m 3s`, or a bare number of milliseconds."""
     if not (parts := _PART.findall(text := text.lower())):
@@ -69,29 +110,40 @@ def spelt_time_s(text: str) -> float | None:
     return sum((number(amount) or 0) * _UNITS_S[unit] for amount, unit in parts)
 
 
-def moment_s(text: str) -> float | None:
+def moment_s(text: str, day_first: bool | None = None) -> float | None:
     """A date in any usual spelling, or seconds or milliseconds since 1970."""
     if text.lower() in UNKNOWN:
         return None
-    if text.isdecimal() and 8 < len(text) < 14:
-        return int(text) / (1000 if len(text) > 11 else 1)
+    if text[:9].isdecimal() and (count := re.fullmatch(r"([0-9]{9,13})(?:[.,][0-9]*)?", text)):
+        return int(count[1]) / (1000 if len(count[1]) > 11 else 1)
     try:
         return datetime.fromisoformat(text).timestamp()
     except (ValueError, OverflowError):
-        return _spelt_moment_s(text)
+        return _spelt_moment_s(text, day_first)
 
 
-def _spelt_moment_s(text: str) -> float:
+def has_day_first(text: str) -> bool | None:
+    """None where this date does not show the order."""
+    if not (found := _DAY_AND_MONTH.match(text)):
+        return None
+    if int(found[3]) > 12:
+        return False
+    return True if int(found[1]) > 12 or found[2] == "." else None  # Points go with day first.
+
+
+def _spelt_moment_s(text: str, day_first: bool | None) -> float:
     from dateutil import parser
 
-    if re.match(r"[0-9]{4}", text):
-        orders = [False]
-    else:  # Those who write points put the day first.
-        orders = [True] if re.match(r"[0-9]+\.[0-9]+\.", text) else [True, False]
+    if (own := has_day_first(text)) is not None:
+        if day_first not in (None, own):
+            raise ValueError("has its day and month in another order than the file's other dates")
+        day_first = own
+    found = _DAY_AND_MONTH.match(text)
+    if found and day_first is None and int(found[1]) != int(found[3]):
+        raise UnsettledDate("could have the day or the month first. Write it as YYYY-MM-DD")
+    if re.fullmatch(r"[0-9.,e+]+", text, re.I) and not found:  # a spreadsheet's rounding
+        raise ValueError("is not a date")
     try:
-        readings = {parser.parse(text[:80], dayfirst=first).timestamp() for first in orders}
+        return parser.parse(text[:80], dayfirst=bool(found and day_first)).timestamp()
     except (ValueError, OverflowError):
         raise ValueError("is not a date") from None
-    if len(readings) > 1:
-        raise ValueError("could have the day or the month first. Write it as YYYY-MM-DD")
-    return readings.pop()

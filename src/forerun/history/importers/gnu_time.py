@@ -1,16 +1,18 @@
-"""The reports of GNU `time -v`."""
+"""The reports of `time -v`, GNU's or BusyBox's."""
 
 import re
 from collections.abc import Iterable, Iterator
 
 from forerun.domain.units import KIB
-from forerun.history.importers.cells import number, slurm_time_s
+from forerun.history.importers.cells import number, slurm_time_s, spelt_time_s
 from forerun.history.importers.lines import BadLine
-from forerun.history.importers.records import Record, numbered
+from forerun.history.importers.records import Item, Record, numbered
 
 TIME_START = "command being timed:"
 _FIELD = re.compile(
-    r"(user time|system time|elapsed \(wall|maximum resident|exit status).*:\s+(\S+)\W*", re.I
+    r"(user time|system time|elapsed \(wall|maximum resident|exit status)"
+    r".*:\s+((?:\S+[hm] )*\S+)\W*",
+    re.I,
 )
 DESCRIPTION = "GNU `time -v`"
 
@@ -19,7 +21,7 @@ def recognises(head: list[str]) -> bool:
     return any(TIME_START in line.lower() for line in head)
 
 
-def read(lines: Iterable[str]) -> Iterator[Record]:
+def read(lines: Iterable[str]) -> Iterator[Item]:
     return numbered(_reports(lines))
 
 
@@ -38,7 +40,7 @@ def _reports(lines: Iterable[str]) -> Iterator[Record]:
         elif found := _FIELD.fullmatch(text[:200]):
             name = found[1].lower().split()[0]
             try:
-                fields[name] = (slurm_time_s if name == "elapsed" else number)(found[2]) or 0.0
+                fields[name] = (_elapsed_s if name == "elapsed" else number)(found[2]) or 0.0
             except ValueError as error:
                 raise BadLine(line, f"{found[2][:40]!r} {error}.") from None
             if name == "exit":
@@ -46,6 +48,10 @@ def _reports(lines: Iterable[str]) -> Iterator[Record]:
                 command, killed = None, False
     if command is not None:
         raise BadLine(began, "this report has no end.")
+
+
+def _elapsed_s(text: str) -> float | None:
+    return (spelt_time_s if text.lower().endswith("s") else slurm_time_s)(text)
 
 
 def _report(command: str, fields: dict[str, float], killed: bool, line: int) -> Record:

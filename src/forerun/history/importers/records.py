@@ -1,13 +1,21 @@
 """What every importer yields."""
 
-import json
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from operator import attrgetter
 from typing import NamedTuple
 
+import msgspec
+
+from forerun.domain.forecast import Shape
 from forerun.domain.history import Status
 from forerun.domain.secrets import Scrubber
+from forerun.history.plans import Planned
 from forerun.history.rows import Row, digest, storable
+
+_HARMLESS = re.compile(r"[\w-]{0,19}|job [0-9_+\[\]]+")
 
 
 class Record(NamedTuple):
@@ -25,13 +33,46 @@ class Record(NamedTuple):
     requested_cpus: float | None = None
     requested_bytes: int | None = None
     requested_s: float | None = None
+    # These are stored as an entry's details.
+    shape: Shape | None = None
+    node_bytes: int | None = None
+    vram_bytes: int | None = None
+    gpu_fraction: float | None = None
+    input_bytes: int | None = None
+    io_bytes: int | None = None
     features: dict[str, str] | None = None
+    # Not stored.
+    folder: str | None = None  # where a workflow's task ran, or the start of that path
 
 
-def numbered(records: Iterable[Record]) -> Iterator[Record]:
+# None stands for a job that has not ended, and a text is a note for the user.
+Item = Record | str | None
+_DETAIL_NAMES = Record._fields[Record._fields.index("shape") : Record._fields.index("folder")]
+_details = attrgetter(*_DETAIL_NAMES)
+
+
+def shape_of(
+    nodes: float | None,
+    tasks: float | None,
+    cpus: float | None,
+    gpus: float = 0,
+    kind: str | None = None,
+) -> Shape:
+    """From counts for the whole job. Each node has a task at least."""
+    tasks = max(tasks or 1, nodes or 1)
+    each = max(int((cpus or 1) // tasks), 1)
+    return Shape(
+        nodes=int(nodes or 1), tasks=int(tasks), cpus_per_task=each, gpus=int(gpus), gpu_type=kind
+    )
+
+
+def numbered(records: Iterable[Record | None]) -> Iterator[Item]:
     """For formats with no ids, where two equal rows are two runs."""
     counts: Counter[str] = Counter()
     for record in records:
+        if record is None:
+            yield None
+            continue
         key = digest(*record.identity)
         counts[key] += 1
         yield record._replace(identity=(key, counts[key]))
@@ -40,30 +81,51 @@ def numbered(records: Iterable[Record]) -> Iterator[Record]:
 class RowMaker:
     """Makes stored rows directly, since a million Entry objects would take minutes."""
 
-    def __init__(self, source: str, name: str | None, machine: str | None, fallback: str) -> None:
-        self.unfinished = 0
+    def __init__(
+        self, source: str, name: str | None, machine: str | None, fallback: str, plans: Planned
+    ) -> None:
+        self.unfinished = self.planned = 0
+        self.notes: dict[str, None] = {}
         self._source, self._name, self._machine, self._fallback = source, name, machine, fallback
-        self._scrub = Scrubber().text
+        self._plans = plans
+        self._scrub = lru_cache(4096)(Scrubber().text)
 
-    def rows(self, records: Iterable[Record | None]) -> Iterator[Row]:
-        for r in records:
-            if r is None:
+    def rows(self, items: Iterable[Item]) -> Iterator[Row]:
+        for item in items:
+            if item is None:
                 self.unfinished += 1
-                continue
-            features = {k: self._clean(v) for k, v in r.features.items()} if r.features else None
-            yield (
-                digest(self._source, *r.identity),
-                *("import", r.status, self._machine or r.machine or self._source, r.at_s),
-                *(self._clean(self._name or r.name or self._fallback), self._clean(r.command)),
-                *(r.wall_s, r.cpu_cores, r.ram_bytes),
-                *(r.requested_cpus, r.requested_bytes, r.requested_s, self._source),
-                *(None, None, None, None, None),
-                json.dumps({"features": features}) if features else None,
-            )
+            elif isinstance(item, str):
+                self.notes[item] = None
+            else:
+                yield self._row(item)
+
+    def _row(self, r: Record) -> Row:
+        details: dict[str, object] = {
+            name: value
+            for name, value in zip(_DETAIL_NAMES, _details(r), strict=True)
+            if value is not None
+        }
+        if r.features:
+            details["features"] = {key: self._clean(text) for key, text in r.features.items()}
+        plan = self._plans.behind(
+            r.name, r.requested_cpus, r.requested_bytes, r.requested_s, r.at_s, r.wall_s
+        )
+        if plan:
+            self.planned += 1
+            details["forecast"] = plan.forecast
+        return (
+            digest(self._source, *r.identity),
+            *("import", r.status, self._machine or r.machine or self._source, r.at_s),
+            *(self._clean(self._name or r.name or self._fallback), self._clean(r.command)),
+            *(r.wall_s, r.cpu_cores, r.ram_bytes),
+            *(r.requested_cpus, r.requested_bytes, r.requested_s, self._source),
+            *(None, None, plan and plan.job, None, None),
+            msgspec.json.encode(details).decode() if details else None,
+        )
 
     def _clean(self, text: str | None) -> str | None:
         # Scrubbing is slow, and most names are one word, too short to hold a secret.
-        if text is None or (len(text) < 20 and text.replace("_", "").replace("-", "").isalnum()):
+        if text is None or _HARMLESS.fullmatch(text):
             return text
         clean: str = storable(self._scrub(text))
         return clean

@@ -2,16 +2,20 @@
 
 import csv
 import re
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice, pairwise
 from typing import TypeVar
 
+from forerun.history.importers import cells as parsing
 from forerun.history.importers.lines import HEAD_LINES, BadLine
 
 T = TypeVar("T")
 
 SEPARATORS = ("|", "\t", ",", ";")
+SAMPLE_ROWS = 2000  # These show each column's decimal mark.
+_DATED = ("submit", "eligible", "start", "end", "complete")
 _RULE = re.compile(r" *-{2,}(?: +-+)* *")
 
 
@@ -39,45 +43,97 @@ def header_in(head: Sequence[str], fits: Callable[[list[str]], bool]) -> Header 
     return next((header for header in headers(head) if fits(header.names)), None)
 
 
-def table_in(lines: Iterable[str], fits: Callable[[list[str]], bool]) -> "Table":
+def table_in(
+    lines: Iterable[str], fits: Callable[[list[str]], bool], *, twice: bool = False
+) -> "Table":
+    """With `twice`, a column may be there twice, and the last one counts."""
     head = list(islice(rest := iter(lines), HEAD_LINES))
     if (header := header_in(head, fits)) is None:
         raise ValueError("it has no header.")
-    return Table(header, chain(head[header.at + 1 :], rest))
+    return Table(header, chain(head[header.at + 1 :], rest), twice=twice)
 
 
 class Table:
     """A cursor: iterating moves it from row to row."""
 
-    def __init__(self, header: Header, lines: Iterable[str]) -> None:
+    def __init__(self, header: Header, lines: Iterable[str], *, twice: bool = False) -> None:
         self.header = header
         self.line = header.at + 1
+        self.cells: list[str] = []
+        self.mend: Callable[[list[str]], list[str]] | None = None  # for rows with too many cells
         self._lines = lines  # those after the header
         self._places = {name: at for at, name in enumerate(header.names) if name}
-        self.cells: list[str] = []
         self._width = max(self._places.values()) + 1
-        if len(self._places) < sum(map(bool, header.names)):
-            twice = next(n for n in self._places if header.names.count(n) > 1)
-            raise BadLine(self.line, f"the column {twice} is there twice.")
+        if not twice and len(self._places) < sum(map(bool, header.names)):
+            name = next(n for n in self._places if header.names.count(n) > 1)
+            raise BadLine(self.line, f"the column {name} is there twice.")
         # "Max RSS" may stand for max_rss or for MaxRSS.
         self._places = {
             name.replace("_", ""): at for name, at in self._places.items()
         } | self._places
+        self._rows = self._numbered_rows()
+        self._ahead = deque(islice(self._rows, SAMPLE_ROWS))
+        self._sample = [cells for _, cells in self._ahead]
+        self._marks: dict[str, str | None] = {}
+        self._day_first: bool | None = None
 
     def __iter__(self) -> Iterator["Table"]:
-        first = self.header.names[0]
-        for line, cells in self._numbered_rows():
-            self.line = line
-            lead = cells[0].strip() if cells else ""
+        names, width, ahead = self.header.names, self._width, self._ahead
+        initial = names[0][:1] + names[0][:1].upper()
+        while numbered := ahead.popleft() if ahead else next(self._rows, None):
+            self.line, cells = numbered
+            lead = cells[0].lstrip() if cells else ""
             if not lead and not "".join(cells).strip():
                 continue
-            if lead[:1].lower() == first[:1] and _names(cells) == self.header.names:
+            if lead[:1] in initial and _names(cells) == names:
                 continue  # Files that were joined repeat their header.
-            if len(cells) < self._width or "".join(cells[self._width :]).strip():
-                complaint = f"it has {len(cells)} cells, and the header has {self._width}."
-                raise BadLine(self.line, complaint)
+            if len(cells) != width:
+                if self.mend and len(cells) > len(names):
+                    cells = self.mend(cells)
+                if len(cells) < width or "".join(cells[width:]).strip():
+                    complaint = f"it has {len(cells)} cells, and the header has {width}."
+                    raise BadLine(self.line, complaint)
             self.cells = cells
             yield self
+
+    def place(self, name: str) -> int | None:
+        return self._places.get(name)
+
+    def number(self, name: str) -> float | None:
+        """`1,250` is read as the column's other numbers show."""
+        if name not in self._marks and (at := self._places.get(name)) is not None:
+            self._marks[name] = parsing.decimal_mark(c[at] for c in self._sample if len(c) > at)
+        return self.read(name, lambda text: parsing.number(text, self._marks[name]))
+
+    def moment_s(self, *names: str) -> float | None:
+        """The first of these columns that has a date."""
+        for name in names:
+            if found := self.read(name, self._moment_s):
+                return found
+        return None
+
+    def _moment_s(self, text: str) -> float | None:
+        try:
+            found = parsing.moment_s(text, self._day_first)
+        except parsing.UnsettledDate:
+            self._day_first = self._settled_order()
+            return parsing.moment_s(text, self._day_first)
+        if self._day_first is None and not text[:4].isdecimal():
+            self._day_first = parsing.has_day_first(text)
+        return found
+
+    def _settled_order(self) -> bool | None:
+        """Reads ahead until some date shows whether the day comes first."""
+
+        def further() -> Iterator[list[str]]:
+            for numbered in self._rows:
+                self._ahead.append(numbered)
+                yield numbered[1]
+
+        dated = [at for name, at in self._places.items() if name in _DATED]
+        rows = chain([self.cells], self._sample, [cells for _, cells in self._ahead], further())
+        texts = (cells[at].strip() for cells in rows for at in dated if at < len(cells))
+        return next((o for o in map(parsing.has_day_first, texts) if o is not None), None)
 
     def has(self, name: str) -> bool:
         return name in self._places

@@ -1,0 +1,74 @@
+"""What recorded runs show that a job needs, including those that did not finish."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+
+from forerun.domain.history import Entry, node_need_bytes, node_request_bytes
+
+IDLE_CORES = 0.001
+LEAST_IDLE_S = 30
+LEAST_IO_BYTES = 4 * 2**20
+_OWN_PROCESS_TREE = ("snakemake", "time", "hyperfine")  # These see nothing that a daemon runs.
+_HAS_ATTEMPTS = ("sacct", "pbs", "bjobs", "lsf", "nextflow")  # `command` is one job's or task's.
+RETRY_WITHIN_S = 30 * 86400  # Ids come round again.
+
+
+def is_launcher(cores: float | None, wall_s: float | None, io_bytes: int | None) -> bool:
+    """A long run with no work in it, as of `docker run` or `ssh`, whose job ran elsewhere."""
+    idle = cores is not None and cores < IDLE_CORES and (wall_s or 0) >= LEAST_IDLE_S
+    return idle and (io_bytes or 0) < LEAST_IO_BYTES
+
+
+def saw_only_launcher(run: Entry) -> bool:
+    return run.source in _OWN_PROCESS_TREE and is_launcher(run.cpu_cores, run.wall_s, run.io_bytes)
+
+
+def exceeded_bytes(run: Entry) -> int:
+    """A run that ran out of memory needs more than this on one node."""
+    return max(node_need_bytes(run) or 0, node_request_bytes(run) or 0)
+
+
+def whole_runs(runs: Sequence[Entry]) -> list[Entry]:
+    """The attempts of a job that finished in the end count as one run. The newest first."""
+    earlier: dict[str | None, list[Entry]] = defaultdict(list)
+    whole: list[Entry] = []
+    for run in reversed(runs):
+        if run.source not in _HAS_ATTEMPTS:
+            whole.append(run)
+        elif run.status != "finished":
+            earlier[run.command].append(run)
+        else:
+            attempts = earlier.pop(run.command, [])
+            own = [a for a in attempts if _is_attempt_of(a, run)]
+            whole += [*(a for a in attempts if not _is_attempt_of(a, run)), _joined(own, run)]
+    whole += [attempt for attempts in earlier.values() for attempt in attempts]
+    places = {run.id: at for at, run in enumerate(runs)}
+    return sorted(whole, key=lambda run: places[run.id])
+
+
+def _is_attempt_of(attempt: Entry, run: Entry) -> bool:
+    if run.command == run.name and run.source == "nextflow":  # With no tag, tasks look alike.
+        return False
+    if attempt.status == "out_of_memory" and exceeded_bytes(attempt) >= (
+        node_request_bytes(run) or math.inf
+    ):
+        return False  # Nothing shows that it was given more.
+    return (run.at_s or 0) - (attempt.at_s or 0) < RETRY_WITHIN_S
+
+
+def _joined(attempts: Sequence[Entry], last: Entry) -> Entry:
+    if not attempts:
+        return last
+    times_s = [attempt.wall_s or 0 for attempt in attempts]
+    wall_s = last.wall_s or 0
+    if max(times_s) > wall_s:  # It went on from a checkpoint, so no attempt did the whole job.
+        wall_s += sum(times_s)
+    sizes = [
+        exceeded_bytes(run) if run.status == "out_of_memory" else node_need_bytes(run) or 0
+        for run in (*attempts, last)
+    ]
+    if last.node_bytes:
+        return replace(last, wall_s=wall_s, node_bytes=max(sizes))
+    return replace(last, wall_s=wall_s, ram_bytes=max(sizes) or None)
