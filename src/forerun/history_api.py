@@ -10,7 +10,7 @@ from typing import TypedDict, Unpack, get_args
 from forerun.config import home
 from forerun.domain.errors import ForerunError, UsageError
 from forerun.domain.history import Accuracy, Entry, Imported, Kind
-from forerun.domain.plans import Rightsized
+from forerun.domain.plans import Rightsized, WorkflowConfig
 from forerun.history.interface import Selection, last_drift_s
 from forerun.history.store import Store
 from forerun.history.whole_files import write_whole
@@ -102,6 +102,13 @@ class History:
 
         with Store(self.folder) as store:
             return rightsized(store.every(_selection(**filters)))
+
+    @staticmethod
+    def workflow(*files: str | Path, source: str | Path = ".") -> WorkflowConfig:
+        """A config from Nextflow traces, or a profile from Snakemake benchmarks."""
+        from forerun.planning.workflows.configs import workflow_config
+
+        return workflow_config([*map(Path, files)], Path(source))
 
     def _newest(self, chosen: Selection, limit: int) -> builtins.list[Entry]:
         with Store(self.folder) as store:

@@ -1,6 +1,7 @@
 """`forerun history` and its commands."""
 
 import sys
+from contextlib import suppress
 from typing import Any
 
 import click
@@ -139,3 +140,34 @@ def rightsize(limit: int, as_json: bool, **filters: Any) -> None:
 
     found = forerun.History().rightsize(**filters)
     print(items_json("jobs", found) if as_json else rightsize_text(found, limit, sys.stdout))
+
+
+@history.command(short_help="Write a Nextflow config or a Snakemake profile.")
+@click.argument("files", nargs=-1, required=True, metavar="FILE...")
+@click.option(
+    "--source", default=".", metavar="DIR", help="The workflow's folder (default: this one)."
+)
+@click.option("-o", "--output", metavar="FILE", help="Write it here, not to standard output.")
+def workflow(files: tuple[str, ...], source: str, output: str | None) -> None:
+    """Write cores, memory and time for each step of a workflow.
+
+    From Nextflow traces it writes a config, and from Snakemake benchmarks a profile. A FILE may
+    be a folder of them. The history is neither read nor changed.
+    """
+    from pathlib import Path
+
+    from forerun.history.whole_files import write_whole
+
+    config = forerun.History.workflow(*files, source=source)
+    if output and output != "-":
+        with suppress(
+            OSError
+        ):  # A profile needs a folder of its own. The check explains a failure.
+            Path(output).parent.mkdir(parents=True, exist_ok=True)
+        check_output("output")
+        with write_whole(Path(output)) as stream:
+            stream.write(config.text.encode())
+    else:
+        print(config.text, end="", flush=True)
+    for note in config.notes:
+        click.echo(f"forerun: {note}", err=True)

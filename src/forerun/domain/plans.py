@@ -121,3 +121,12 @@ class Rightsized:
     wasted_core_hours: float | None
     wasted_gib_hours: float | None
     warnings: tuple[Notice, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class WorkflowConfig:
+    """Resources for each step of a workflow, as its system reads them."""
+
+    system: Literal["nextflow", "snakemake"]
+    text: str
+    notes: tuple[str, ...] = ()  # what would make it better

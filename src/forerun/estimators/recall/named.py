@@ -12,7 +12,13 @@ from forerun.domain.history import Entry, node_need_bytes, node_request_bytes
 from forerun.domain.notices import Code, Confidence
 from forerun.domain.units import format_bytes, format_duration
 from forerun.domain.workload import Limits
-from forerun.estimators.recall.needs import exceeded_bytes, saw_only_launcher, whole_runs
+from forerun.estimators.recall.needs import (
+    WORKFLOWS,
+    exceeded_bytes,
+    saw_only_launcher,
+    task_limit_bytes,
+    whole_runs,
+)
 from forerun.history.interface import REAL_RUNS, HistoryStore, Selection
 
 MOST_RUNS = 200
@@ -115,7 +121,11 @@ def _ram(runs: Sequence[Entry]) -> Estimate | None:
     if ram is None or ram.high is None:
         least_bytes = max([held_bytes, *exceeded])
         return Estimate(value=None, low=least_bytes, high=None) if least_bytes else None
-    return replace(ram, high=max(ram.high, PAST_A_KILL * max(exceeded, default=0)))
+    high_bytes = ram.high
+    if all(run.source in WORKFLOWS for run in runs):
+        done = [run for run in runs if run.status == "finished" and run.ram_bytes]
+        high_bytes = max(task_limit_bytes(done), 1.05 * held_bytes)
+    return replace(ram, high=math.ceil(max(high_bytes, PAST_A_KILL * max(exceeded, default=0))))
 
 
 def _machine(store: HistoryStore, name: str, on: str | None, here: str) -> str:

@@ -4,14 +4,23 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
+from statistics import fmean, median
 
 from forerun.domain.history import Entry, node_need_bytes, node_request_bytes
+from forerun.domain.units import GIB, MIB
 
 IDLE_CORES = 0.001
 LEAST_IDLE_S = 30
-LEAST_IO_BYTES = 4 * 2**20
+LEAST_IO_BYTES = 4 * MIB
 _OWN_PROCESS_TREE = ("snakemake", "time", "hyperfine")  # These see nothing that a daemon runs.
 _HAS_ATTEMPTS = ("sacct", "pbs", "bjobs", "lsf", "nextflow")  # `command` is one job's or task's.
+WORKFLOWS = ("nextflow", "snakemake")
+# The limit for a workflow's tasks. benchmarks/task_limits.py scores these on public traces.
+LEAST_MARGIN = 0.04
+REQUEST_WEIGHT = 2  # The user's request counts as this many tasks.
+UNKNOWN_REQUEST = 2  # times the largest peak
+SLACK_BYTE_S = 3 * GIB * 60
+LEAST_SLACK_BYTES = 64 * MIB
 RETRY_WITHIN_S = 30 * 86400  # Ids come round again.
 
 
@@ -28,6 +37,29 @@ def saw_only_launcher(run: Entry) -> bool:
 def exceeded_bytes(run: Entry) -> int:
     """A run that ran out of memory needs more than this on one node."""
     return max(node_need_bytes(run) or 0, node_request_bytes(run) or 0)
+
+
+def task_limit_bytes(done: Sequence[Entry]) -> float:
+    """Memory for the next task of a workflow's step, whose input may be larger than any so far."""
+    peaks = [run.ram_bytes or 0 for run in done]
+    asked_bytes = max(run.requested_bytes or 0 for run in done) or None
+    limit_bytes = next_peak(peaks, asked_bytes) + slack_bytes(done)
+    return min(limit_bytes, max(asked_bytes or math.inf, 1.05 * max(peaks)))
+
+
+def next_peak(peaks: Sequence[float], asked: float | None) -> float:
+    """A bound on the next peak. It nears the largest as tasks grow many and alike."""
+    most, count = max(peaks), len(peaks)
+    margin = LEAST_MARGIN + math.log(most / median(peaks)) / math.sqrt(count)
+    room = max(asked / most, 1) if asked else UNKNOWN_REQUEST
+    return float(most * (1 + margin) * room ** (REQUEST_WEIGHT / (count + REQUEST_WEIGHT)))
+
+
+def slack_bytes(done: Sequence[Entry]) -> float:
+    """Short tasks get more: their peaks are sampled badly, and room for them costs little."""
+    usual_s = max(fmean(run.wall_s or 0 for run in done), 60)
+    most_bytes = max(run.ram_bytes or 0 for run in done) + 256 * MIB
+    return max(min(SLACK_BYTE_S / usual_s, most_bytes), LEAST_SLACK_BYTES)
 
 
 def whole_runs(runs: Sequence[Entry]) -> list[Entry]:
