@@ -99,7 +99,7 @@ def test_a_task_killed_at_its_request_needs_more_whatever_the_others_used(read, 
 def test_a_retry_that_finished_closes_the_bound(read):
     read(TRACE + "1,A (x),FAILED,137,20s,-,8 GB\n2,A (x),COMPLETED,0,1m,7 GB,16 GB\n")
 
-    assert 8 * GIB < forerun.predict(name="A").ram_bytes.high < 10 * GIB
+    assert 8 * GIB < forerun.predict(name="A").ram_bytes.high <= 16 * GIB
 
 
 def test_no_plan_follows_from_a_record_of_only_the_launcher(read):

@@ -1,6 +1,8 @@
 import json
+import os
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -28,7 +30,7 @@ process NAMELESS {
 }
 include { ALIGN as AGAIN } from './main.nf'
 """
-# Stands in for Nextflow, which is in no registry that we use: its units, and a task's context.
+# Stands in for Nextflow: its units, and a task's context.
 GROOVY = """
 Integer.metaClass.getMB = { -> delegate * 1048576L }
 Integer.metaClass.getMin = { -> delegate * 60L }
@@ -118,7 +120,8 @@ def test_groovy_evaluates_the_config():
     write("sized.config", forerun.History.workflow("trace.txt").text)
     write("check.groovy", GROOVY)
 
-    said = subprocess.check_output(["groovy", "check.groovy", "sized.config"])
+    env = os.environ | {"JAVA_HOME": str(Path(shutil.which("java")).resolve().parents[1])}
+    said = subprocess.check_output(["groovy", "check.groovy", "sized.config"], env=env)
     (first, on_kill), (second, on_error) = json.loads(said)
     assert 21 * GIB < first < 26 * GIB and second == 2 * first
     assert (on_kill, on_error) == ("retry", "terminate")
@@ -165,14 +168,15 @@ def test_a_launchers_memory_is_not_the_rules():
 
 @pytest.mark.system
 def test_a_real_snakemake_runs_with_the_profile_and_its_benchmarks_are_read():
-    if not shutil.which("snakemake"):
-        pytest.skip("Snakemake is not installed.")
+    program = shutil.which("snakemake", path=f"{Path(sys.executable).parent}:{os.environ['PATH']}")
+    if not program or int(subprocess.check_output([program, "--version"]).split(b".")[0]) < 8:
+        pytest.skip("Snakemake 8 or later is not installed.")
     benchmarks()
     profile = forerun.History.workflow("benchmarks")
     write("profiles/default/config.yaml", profile.text)
     write("in/300.txt", size=300 * MIB)
 
-    command = ["snakemake", "--cores", "2", "--benchmark-extended", "--config", "sizes=[300]"]
+    command = [program, "--cores", "2", "--benchmark-extended", "--config", "sizes=[300]"]
     subprocess.run(command, check=True, capture_output=True)
 
     threads, second_mb, minutes = map(int, Path("out/300.txt").read_text().split())
