@@ -41,12 +41,39 @@ def show(name: str | None, fresh: bool, output: str | None, as_json: bool) -> No
 @machine.command("list")
 @as_json
 def list_(as_json: bool) -> None:
-    """List the known machines."""
+    """List the known machines, and the GPU cards that --on accepts."""
+    from forerun.cards import catalogue
     from forerun.machines import registry
     from forerun.report import machines as report
+    from forerun.report.cards import cards_text
 
-    found = registry.every()
-    print(report.list_json(found) if as_json else report.list_text(found, sys.stdout), flush=True)
+    found, cards = registry.every(), catalogue.every().values()
+    if as_json:
+        print(report.list_json(found, cards), flush=True)
+    else:
+        print(report.list_text(found, sys.stdout), cards_text(cards, sys.stdout), sep="\n\n")
+
+
+@machine.command("add-card")
+@click.argument("card")
+@click.option("--like", metavar="CARD", help="A known card of its design, for figures not given.")
+@click.option("--price", type=float, metavar="AMOUNT", help="For one card and hour.")
+@click.option("--name", metavar="NAME", help="As nvidia-smi prints it, such as 'NVIDIA A10G'.")
+@click.option("--scheduler-name", metavar="TYPE", help="Your site's name for it, as in --gres.")
+@click.option("--memory-gib", type=float, metavar="N", help="What CUDA offers a program.")
+@click.option("--bandwidth-gb-s", type=float, metavar="N", help="Of its memory.")
+@click.option("--fp32-tflops", type=float, metavar="N", help="Without tensor cores.")
+@click.option("--tf32-tflops", type=float, metavar="N", help="Dense.")
+@click.option("--fp16-tflops", type=float, metavar="N", help="Dense, with fp32 accumulation.")
+@click.option("--l2-mib", type=float, metavar="N", help="Its L2 cache.")
+@click.option("--watts", type=float, metavar="N", help="Its power limit.")
+@click.option("--peer-gb-s", type=float, metavar="N", help="One way, to another card.")
+def add_card(card: str, like: str | None, **changes: str | float | None) -> None:
+    """Add a GPU card, or change a known one's price or figures."""
+    from forerun.cards import catalogue
+    from forerun.report.cards import cards_text
+
+    print(cards_text([catalogue.add(card, like, changes)], sys.stdout), flush=True)
 
 
 @machine.command()
@@ -63,10 +90,12 @@ def add(file: str, name: str | None, as_json: bool) -> None:
 @machine.command()
 @click.argument("name")
 def remove(name: str) -> None:
-    """Forget a machine's profile."""
+    """Forget a machine's profile, or what you gave of a card."""
+    from forerun.cards import catalogue
     from forerun.machines import registry
 
-    registry.remove(name)
+    if any(profile.name == name for profile in registry.every()) or not catalogue.remove(name):
+        registry.remove(name)
 
 
 @machine.command(context_settings={"allow_interspersed_args": False})

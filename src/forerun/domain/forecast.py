@@ -3,6 +3,7 @@
 import os
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
+from typing import Literal
 
 from forerun.domain.display import Displayed
 from forerun.domain.measurement import GpuUse
@@ -63,6 +64,21 @@ class VramDetail:
     reserved_bytes: int  # the peak of the allocator's cache
     floor_bytes: int | None  # tensors plus the driver's context: less can't work
     startup_peak_bytes: int | None  # a passing peak above the steady need
+    held_bytes: dict[str, int] | None = None  # at the peak: weights, gradients and so on
+
+
+Fit = Literal["yes", "tight", "no", "unknown"]  # "unknown": the job's end was not seen
+
+
+@dataclass(frozen=True, kw_only=True)
+class CardUse:
+    """How a job would fare on a card that a stand-in played. Shares are of its time."""
+
+    fit: Fit
+    fails_at: str | None  # the source line at which its memory would run out
+    loading_share: float  # the card waits for the data loader
+    launching_share: float  # and for the host to launch kernels
+    modelled_s: float  # the time before real runs corrected it
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -150,6 +166,7 @@ class Forecast(Displayed, Result):
     disk_written_bytes: int | None = None
     gpus: tuple[GpuUse, ...] = ()
     vram_detail: VramDetail | None = None
+    card: CardUse | None = None
     # With a shape, `ram_bytes` is for one node and `cpu_cores` for the whole job.
     shape: Shape | None = None
     cost_s: float = 0.0

@@ -107,6 +107,20 @@ class Code(StrEnum):
     BREAKS_CONSTRAINT = "breaks_constraint", "high", Trait.ONE_MACHINE
     PIPED_INPUT = "piped_input", "low"
 
+    # The stand-in for a card
+    STAND_IN = "stand_in", "medium"
+    EXCEEDS_VRAM = "exceeds_vram", "medium"
+    TIGHT_VRAM = "tight_vram", "medium"
+    LOADER_BOUND = "loader_bound", "medium"
+    LAUNCH_BOUND = "launch_bound", "medium"
+    UNFAMILIAR_CARD = "unfamiliar_card", "medium"
+    VALUE_BRANCH = "value_branch", "medium"
+    VALUE_SHAPE = "value_shape", "low"
+    NO_STAND_IN = "no_stand_in", "low"
+    NOT_COMPILED = "not_compiled", "low"
+    SEVERAL_CARDS = "several_cards", "low"
+    NO_PRICE = "no_price", "high"
+
     # The history and the engine
     KNOWN_BOUND = "known_bound", "medium"
     IMPOSSIBLE = "impossible", "low"

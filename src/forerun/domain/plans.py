@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from forerun.domain.forecast import Estimate, Forecast
+from forerun.domain.forecast import Estimate, Fit, Forecast
 from forerun.domain.notices import Notice
 from forerun.domain.plain import Result
 
@@ -38,6 +38,21 @@ class Option:
 
 
 @dataclass(frozen=True, kw_only=True)
+class CardOption:
+    """One card among those that a plan chose from."""
+
+    card: str
+    fit: Fit
+    vram_bytes: int  # on each card
+    capacity_bytes: int
+    wall_s: Estimate
+    in_time: bool
+    cost: float | None
+    price_source: str | None
+    largest_batch: int | None  # that was tried and fits; 0 if not even 1 does
+
+
+@dataclass(frozen=True, kw_only=True)
 class StepTimes:
     """How long one iteration of a loop takes under a CPU limit."""
 
@@ -69,6 +84,7 @@ class Plan(Result):
     cost: float | None = None
     checked: bool = False
     options: tuple[Option, ...] = ()
+    cards: tuple[CardOption, ...] = ()
     steps: tuple[StepTimes, ...] = ()  # the chosen limit's come first
     warnings: tuple[Notice, ...] = ()
     text: str | None = None  # for the system that was asked for

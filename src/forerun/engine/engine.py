@@ -47,6 +47,11 @@ class Engine(AbstractContextManager["Engine"]):
 
     def forecast(self, request: ForecastRequest, machine: str | None = None) -> Forecast:
         """By default for this machine; for a name alone, for the one that has its runs."""
+        if machine and request.workload.command:
+            from forerun.engine.on_cards import cards_among, forecasts_on
+
+            if cards := cards_among([machine]):
+                return forecasts_on(cards, request, self.history)[0]
         if not request.workload.command:
             from forerun.estimators.recall.named import forecast_named
 

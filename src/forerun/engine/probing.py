@@ -73,7 +73,7 @@ def probe_once(request: ForecastRequest, context: Context) -> tuple[Forecast, En
         id=new_id(),
         cost_s=time.monotonic() - began_s,
         evidence=replace(answer.evidence, probes=probe.runs),
-        warnings=(*answer.warnings, *_side_effects(probe)),
+        warnings=(*answer.warnings, *side_effects(probe)),
     )
     scaled = history.recalled if history.recalled and history.recalled.basis.distance else None
     entry = replace(
@@ -85,7 +85,7 @@ def probe_once(request: ForecastRequest, context: Context) -> tuple[Forecast, En
     return forecast, entry
 
 
-def _side_effects(probe: Probe) -> list[Notice]:
+def side_effects(probe: Probe) -> list[Notice]:
     results = " Its results were wrong, since work was left out." if probe.distorted else ""
     if probe.policy.sandbox == "none":
         message = "There was no sandbox, so whatever the job wrote or sent is real."

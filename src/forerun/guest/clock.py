@@ -33,6 +33,7 @@ class Clock:
         self.read, self.deadline_s = read, deadline_s
         self.skipped_s = 0.0
         self.leaps = self.optional_leaps = 0  # the real job may stop before an optional one
+        self.guesses = 0  # values that the stand-in for a GPU has made up
         self.begin_process()
 
     def begin_process(self) -> None:

@@ -7,6 +7,8 @@ from typing import Any
 
 from .events import Peaks, TraceWriter
 
+stand_in: Any = None  # its recorder, where the card is not real
+
 
 def _cuda() -> Any:
     cuda = sys.modules.get("torch.cuda")
@@ -22,7 +24,9 @@ def synchronize() -> None:
     """Calls to a GPU return before their work is done, so wait for it before reading the clock."""
     cuda = _cuda()
     try:
-        if cuda and not cuda.is_current_stream_capturing():
+        if cuda and stand_in:
+            stand_in.mark()
+        elif cuda and not cuda.is_current_stream_capturing():
             for device in _used(cuda):
                 cuda.synchronize(device)
     except RuntimeError:  # The job will meet this error itself at its next call.
@@ -33,6 +37,8 @@ def report(trace: TraceWriter) -> int:
     """Tell the host the peaks of GPU memory. Returns the bytes in live tensors now."""
     if not (cuda := _cuda()):
         return 0
+    if stand_in:
+        return int(stand_in.tensor_bytes)
     stats = [cuda.memory_stats(device) for device in _used(cuda)]
     live_bytes, *peaks = (
         sum(int(each.get(key, 0)) for each in stats)

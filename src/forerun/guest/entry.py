@@ -20,6 +20,7 @@ from .runtime import Runtime
 from .usage import private_ram_bytes
 
 _HOME = os.path.dirname(__file__)
+_OURS = _HOME.removesuffix("guest")  # the stand-in too
 
 
 def start(began_s: float, ram_before_bytes: int) -> None:
@@ -34,6 +35,9 @@ def start(began_s: float, ram_before_bytes: int) -> None:
     _watch_files(runtime)
     stacks.answer_questions(runtime)
     os.register_at_fork(after_in_child=runtime.forked)
+    if runtime.settings.card:
+        boot = __import__("_forerun_standin.boot").boot
+        devices.stand_in = boot.start(channel, json.loads(runtime.settings.card), runtime.clock)
     atexit.register(_finish, runtime)
     runtime.clock.overhead.total_s += runtime.clock.started_s - began_s
     runtime.trace.emit(GuestLoaded(began_s, private_ram_bytes() - ram_before_bytes))
@@ -84,7 +88,7 @@ def _main_source(file: str) -> bytes | None:
 def _without_ours(trace: TracebackType | None) -> TracebackType | None:
     kept = []
     while trace:
-        if not trace.tb_frame.f_code.co_filename.startswith(_HOME):
+        if not trace.tb_frame.f_code.co_filename.startswith(_OURS):
             kept.append(trace)
         trace = trace.tb_next
     for entry, following in zip(kept, [*kept[1:], None]):

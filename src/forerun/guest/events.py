@@ -30,6 +30,7 @@ class Settings(NamedTuple):
     untouched: Sequence[tuple[str, int]] = ()  # lines whose function must not be rewritten
     opened: Sequence[str] = ()  # libraries' files, to be treated as the user's own
     timed: tuple[str, int] | tuple[()] | None = None  # for `stopwatch.Stopwatch`
+    card: str | None = None  # JSON for the stand-in of a GPU, which lies beside the guest
 
     def holds(self, file: str, line: int) -> bool:
         """A sandbox may show the job its files under a prefix, so only the end is compared."""

@@ -106,9 +106,10 @@ class Hooks:
 
     def waive(self, file: str, line: int) -> bool:
         """After a leap the results are wrong, so an assertion on them says nothing."""
-        if self.runtime.clock.leaps:
+        clock = self.runtime.clock
+        if clock.leaps or clock.guesses:
             self.runtime.trace.note("assertion_waived", file, line)
-        return bool(self.runtime.clock.leaps)
+        return bool(clock.leaps or clock.guesses)
 
     def gpu(self, answer: Any) -> Any:
         if not answer:

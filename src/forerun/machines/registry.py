@@ -51,7 +51,8 @@ def machine(name: str) -> Profile:
     raise ForerunError(
         "not_known",
         f"No profile is called {name!r}; known: {known}. On that machine, run `forerun machine "
-        f"calibrate -o FILE`, and here `forerun machine add FILE --name {name}`.",
+        f"calibrate -o FILE`, and here `forerun machine add FILE --name {name}`. "
+        "`forerun machine list` shows the GPU cards too.",
     )
 
 

@@ -16,7 +16,8 @@ def require_evidence(forecast: Forecast, goal: Goal) -> None:
             "gpu_missing",
             f"The job wants a GPU, and nothing shows it on one of {forecast.machine}'s. Probe it "
             "where it will run, as with --via 'srun --gres=gpu:1' or --via 'ssh board'. To plan "
-            "for the CPU alone, add --gpus 0.",
+            "for a card that is not at hand, name it, as in --on l40s; for the CPU alone, add "
+            "--gpus 0.",
         )
     if forecast.method in _GUESSED:
         raise ForerunError("lower_bound", "No limit is set by a guess. The job must be probed.")

@@ -3,12 +3,15 @@
 import math
 import platform
 from dataclasses import replace
+from functools import partial
 
 from forerun.domain.errors import ForerunError, UsageError, require_linux
 from forerun.domain.forecast import Forecast
 from forerun.domain.plans import Plan
 from forerun.domain.workload import Constraints, Limits
 from forerun.engine.engine import Engine
+from forerun.engine.on_cards import cards_among, forecasts_on
+from forerun.planning.cards import choose_card
 from forerun.planning.choice import choose
 from forerun.planning.goal import CandidateMachine, Goal
 from forerun.requests.options import Options
@@ -32,7 +35,9 @@ def plan(request: ForecastRequest, engine: Engine) -> Plan:
     goal.scheduler.check(job)
     # The user's own cores and memory bind the plan, not the probe that it starts from.
     free = replace(request, limits=Limits(gpus=goal.gpus))
-    if goal.step_deadline_s:
+    if workload.command and (cards := cards_among(options.on)):
+        found = choose_card(cards, free, goal, partial(forecasts_on, history_of=engine.history))
+    elif goal.step_deadline_s:
         found = _for_steps(free, goal)
     elif workload.command:
         found = choose(_machines(free, goal, engine), goal)

@@ -11,6 +11,7 @@ from forerun.domain.forecast import Estimate, Forecast, codes
 from forerun.domain.notices import Code, Notice
 from forerun.domain.units import MIB, format_bytes, format_duration, parse_bytes
 from forerun.domain.workload import Limits
+from forerun.report.cards import fit_rows
 from forerun.report.evidence import evidence_rows
 from forerun.report.phases import peak_sentence, phase_table
 from forerun.report.terminal import console_for, labelled_rows, rendered
@@ -47,7 +48,7 @@ def forecast_text(
 
 
 def _figures(forecast: Forecast, now: datetime | None) -> Iterator[tuple[str, Text]]:
-    if Code.CARRIED in codes(forecast):
+    if Code.CARRIED in codes(forecast) or forecast.card:
         yield "On", Text(one_line(forecast.machine))
     yield "Time", _time(forecast)
     if now and (finish := _finish(forecast, now)):
@@ -61,6 +62,7 @@ def _figures(forecast: Forecast, now: datetime | None) -> Iterator[tuple[str, Te
         yield "GPU", _figure(forecast.gpu_fraction, lambda share: f"{share:.0%} busy", None)
     if forecast.vram_bytes is not None:
         yield "VRAM", _memory(forecast.vram_bytes, limit)
+    yield from fit_rows(forecast)
     if forecast.unified_bytes is not None:
         yield "Unified", _memory(forecast.unified_bytes, limit)
     if (shared_bytes := forecast.shared_memory_bytes or 0) >= _NOTABLE_SHARED_BYTES:

@@ -1,12 +1,13 @@
 """Machine profiles, for people and as JSON."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TextIO
 
 from rich.table import Table
 from rich.text import Text
 
+from forerun.cards import catalogue
 from forerun.domain.machines import Card, Profile
 from forerun.domain.plain import as_plain
 from forerun.domain.units import format_bytes, format_duration
@@ -21,8 +22,9 @@ def profile_text(profile: Profile, stream: TextIO) -> str:
     return rendered(console_for(stream), table)
 
 
-def list_json(profiles: Sequence[Profile]) -> str:
-    return json.dumps({"schema": 1, "machines": list(map(as_plain, profiles))}, indent=2)
+def list_json(profiles: Sequence[Profile], cards: Iterable[catalogue.Card]) -> str:
+    listed = {"machines": list(map(as_plain, profiles)), "cards": list(map(as_plain, cards))}
+    return json.dumps({"schema": 1, **listed}, indent=2)
 
 
 def list_text(profiles: Sequence[Profile], stream: TextIO) -> str:

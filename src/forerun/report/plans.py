@@ -10,6 +10,7 @@ from rich.text import Text
 from forerun.domain.forecast import Estimate
 from forerun.domain.plans import Plan, StepTimes
 from forerun.domain.units import MIB, format_bytes, format_duration
+from forerun.report.cards import FITS
 from forerun.report.forecast import noted, warning_rows
 from forerun.report.terminal import console_for, labelled_rows, rendered
 from forerun.report.text import counted, one_line
@@ -23,7 +24,9 @@ def plan_text(plan: Plan, stream: TextIO, system: str | None = None) -> str:
         figures.add_row(label, figure)
     forecast = plan.forecast
     tried = "checked under this CPU limit" if plan.checked else "not checked"
-    parts = [figures, "", _steps(plan.steps) if plan.steps else _trade_off(plan), ""]
+    table = _cards(plan) if plan.cards else _steps(plan.steps) if plan.steps else _trade_off(plan)
+    parts = [figures, "", table, ""]
+    parts += [Text(f"Price of {x.card}: {x.price_source}.") for x in plan.cards if x.price_source]
     parts.append(f"Confidence {forecast.confidence}, {tried}. {scheduler_named(system).note}")
     if notices := (*plan.warnings, *forecast.warnings):
         parts.append(warning_rows(notices))
@@ -98,6 +101,25 @@ def _trade_off(plan: Plan) -> Table:
             money(option.cost),
             ", ".join(remarks),
             style="bold" if chosen else None if option.fits else "dim",
+        )
+    return table
+
+
+def _cards(plan: Plan) -> Table:
+    batches = any(option.largest_batch is not None for option in plan.cards)
+    table = table_of("", "card", "memory", "time", "cost", "largest batch" * batches, "")
+    for option in plan.cards:
+        chosen, late = option.card == plan.machine, not option.in_time
+        slow = "too slow" if option.wall_s.low > (plan.deadline_s or 0) else "risky"
+        table.add_row(
+            ">" * chosen,
+            option.card,
+            f"{option.vram_bytes / option.capacity_bytes:.0%}",
+            span(option.wall_s),
+            money(option.cost),
+            "" if option.largest_batch is None else str(option.largest_batch or "none"),
+            slow if late and option.fit != "no" else FITS[option.fit],
+            style="bold" if chosen else "dim" if late or option.fit == "no" else None,
         )
     return table
 

@@ -114,7 +114,8 @@ class Options:
         None, values.gpus, EVERY, "--gpus N", "GPUs for the job; 0 hides them all.", served=Amount)
     on: tuple[str, ...] = option(
         (), values.strings, FORECASTS, "--on MACHINE",
-        "A known machine to forecast for, or for a plan to choose from.", repeats="list")
+        "A known machine or a GPU card to forecast for, or for a plan to choose from.",
+        repeats="list")
     model: str | None = option(
         None, string, PREDICT, "--model FILE", "With --on, a trained model to carry it by.")
     via: str | None = option(

@@ -47,7 +47,8 @@ def forecast(attempt: Attempt, context: ProbeSummary) -> Forecast:
     trace, outcome, cwd = attempt.trace, attempt.outcome, context.workload.cwd
     seen = outcome.measurement
     total = tally(trace, outcome.samples, attempt.started_s + seen.wall_s)
-    wall_s = max(seen.wall_s + total.extra.wall_s, seen.wall_s / 2, 1e-3)
+    least_s = 0 if attempt.orders.card else seen.wall_s / 2  # A card may outrun its stand-in.
+    wall_s = max(seen.wall_s + total.extra.wall_s, least_s, 1e-3)
     leapt = trace.leapt()
     doubts = doubts_of(attempt, cwd, context.budget_s)
     bounded = is_bounded(doubts)

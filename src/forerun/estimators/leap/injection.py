@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from forerun import guest
+from forerun import guest, standin
 from forerun.domain.workload import Workload
 from forerun.estimators.leap.trace import SourceLine
 from forerun.guest.events import CHANNEL_VARIABLE, PARENT_VARIABLE, SETTINGS_FILE, Settings
@@ -34,6 +34,7 @@ class GuestConfig:
     untouched: frozenset[SourceLine] = frozenset()  # lines whose function must not be rewritten
     opened: frozenset[str] = frozenset()  # libraries' files, to be treated as the user's own
     timed: SourceLine | tuple[()] | None = None  # time each step of this loop, or of the outermost
+    card: str | None = None  # settings for the stand-in of a GPU
 
 
 def probe_variables(env: Mapping[str, str]) -> dict[str, str]:
@@ -49,6 +50,8 @@ def inject(workload: Workload, folder: Path, orders: GuestConfig, deadline_s: fl
     if not orders.enter:
         return replace(workload, env=env)
     path = _install(folder.parent / "guest")
+    if orders.card and not (path / "_forerun_standin").exists():
+        shutil.copytree(Path(standin.__file__).parent, path / "_forerun_standin")
     write_settings(folder, orders, deadline_s)
     env[CHANNEL_VARIABLE] = str(folder)
     env.pop(PARENT_VARIABLE, None)
@@ -60,7 +63,7 @@ def inject(workload: Workload, folder: Path, orders: GuestConfig, deadline_s: fl
 
 def write_settings(folder: Path, orders: GuestConfig, deadline_s: float) -> None:
     places = list(orders.held), list(orders.untouched), list(orders.opened)
-    settings = Settings(deadline_s, orders.leap, *places, orders.timed)
+    settings = Settings(deadline_s, orders.leap, *places, orders.timed, card=orders.card)
     (folder / SETTINGS_FILE).write_text(json.dumps(settings))
     (folder / SHORT_FILES).touch()
 

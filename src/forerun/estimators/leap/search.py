@@ -17,10 +17,12 @@ STALLED_SHARE = 0.6  # of the probe, spent idle at its end
 STALLED_S = 4.0  # a shorter wait may be one slow step
 
 
-def try_leaping(probe: Probe, is_enough: Callable[[Job, Trace], bool]) -> list[Attempt]:
+def try_leaping(
+    probe: Probe, is_enough: Callable[[Job, Trace], bool], card: str | None = None
+) -> list[Attempt]:
     attempts: list[Attempt] = []
     orders: GuestConfig | None = GuestConfig(
-        leap=probe.policy.leap_with_network or not probe.policy.network
+        leap=probe.policy.leap_with_network or not probe.policy.network, card=card
     )
     while orders and len(attempts) < MOST_ATTEMPTS:
         attempts.append(attempt(probe, orders, is_enough))
@@ -29,7 +31,7 @@ def try_leaping(probe: Probe, is_enough: Callable[[Job, Trace], bool]) -> list[A
 
 
 def best_forecast(probe: Probe, attempts: list[Attempt]) -> Forecast:
-    _raise_for_failure(attempts[-1], probe)
+    raise_for_failure(attempts[-1], probe)
     context = probe.context()
     answer = forecast(attempts[-1], context)
     if answer.wall_s.value is None:  # An earlier attempt may have got further.
@@ -38,7 +40,7 @@ def best_forecast(probe: Probe, attempts: list[Attempt]) -> Forecast:
     return answer
 
 
-def _raise_for_failure(last: Attempt, probe: Probe) -> None:
+def raise_for_failure(last: Attempt, probe: Probe) -> None:
     outcome, seen = last.outcome, last.outcome.measurement
     if last.finished or last.cut:
         return

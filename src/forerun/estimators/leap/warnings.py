@@ -77,7 +77,7 @@ _NOTES: dict[str, str] = {
     ),
     Code.CUDA_MISSING: (
         "The job looks for a GPU at {} and found none. These figures are for its CPU fallback, "
-        "and say nothing about a run on a GPU."
+        "and say nothing about a run on a GPU. For that, name a card, as in --on l40s."
     ),
     Code.GUEST_FAULT: (
         "forerun could not follow the loop at {}, and let it run as it is. Please report this: "

@@ -20,7 +20,11 @@ _REMEDIES = (
         r"CUDA out of memory|OutOfMemoryError|RESOURCE_EXHAUSTED",
         "It ran out of GPU memory here. Try a smaller batch, or a larger GPU.",
     ),
-    (_NO_CUDA, "It needs a CUDA GPU and found none. Run forerun on a machine that has one."),
+    (
+        _NO_CUDA,
+        "It needs a CUDA GPU and found none. To forecast it without one, name a card, "
+        "as in --on l40s. `forerun machine list` shows the cards.",
+    ),
     (r"MemoryError|Cannot allocate memory", "It asked for more memory than it could get here."),
     (
         r"EOFError: EOF when reading",

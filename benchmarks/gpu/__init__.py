@@ -1,0 +1,1 @@
+"""Score the stand-in card on public measurements of real cards."""

@@ -1,0 +1,1 @@
+"""The catalogue of GPU cards: the shipped ones, and the user's own."""
