@@ -36,6 +36,13 @@ def server(monkeypatch):
             body = self.rfile.read(int(self.headers["Content-Length"])).decode()
             made.asked.append(body)
             reply = made.replies[min(len(made.asked), len(made.replies)) - 1]
+            if callable(reply):
+                status, answer = reply(json.loads(body))
+                self.send_response(status)
+                self.send_header("Retry-After", "0")
+                self.end_headers()
+                self.wfile.write(json.dumps(answer).encode())
+                return
             self.send_response(reply if isinstance(reply, int) else 200)
             self.send_header("Location", "/elsewhere")
             self.end_headers()
@@ -62,6 +69,31 @@ def server(monkeypatch):
 def test_an_llm_needs_a_server_that_the_user_set(project):
     with pytest.raises(forerun.ForerunError, match="FORERUN_LLM_URL"):
         project.predict(method="zero-shot")
+
+
+def reasoning_model(request):
+    for name in ("max_tokens", "temperature"):
+        if name in request:
+            return 400, {"error": {"message": f"Unsupported parameter: '{name}'", "param": name}}
+    if request["max_completion_tokens"] < 5000:
+        return 200, {"choices": [{"message": {"content": ""}, "finish_reason": "length"}]}
+    return 200, {"choices": [{"message": {"content": json.dumps(GOOD)}, "finish_reason": "stop"}]}
+
+
+def test_a_busy_reasoning_model_is_asked_again_in_its_own_terms(project, server):
+    server.replies = [lambda _: (429, {}), lambda _: (503, {}), reasoning_model]
+
+    assert project.predict(method="zero-shot").wall_s.value == 5000
+
+
+def test_a_refusal_is_told_in_the_servers_words_without_the_key(project, server, monkeypatch):
+    monkeypatch.setenv("FORERUN_LLM_KEY", "s3cr3t-value")
+    server.replies = [lambda _: (401, {"error": {"message": "No such account as s3cr3t-value"}})]
+    project.write("job.py", "pass")
+
+    (warning,) = [w for w in project.predict(method="zero-shot").warnings if w.code == "llm_failed"]
+
+    assert "401 (No such account as ***); check llm_key" in warning.message
 
 
 def test_a_guess_is_checked_marked_and_never_evidence(project, server):
