@@ -91,3 +91,15 @@ def test_a_report_needs_the_write_token_here_too(server):
 
     assert task.status.state == a2a.TASK_STATE_REJECTED
     assert "FORERUN_WRITE_TOKEN" in task.status.message.parts[0].text
+
+
+def test_a_request_with_no_version_is_served_as_0_3(server):
+    parts = [{"kind": "data", "data": server.job("old.py", "pass")}]
+    sent = {"kind": "message", "messageId": "1", "role": "user", "parts": parts}
+    call = {"jsonrpc": "2.0", "id": 1, "method": "message/send", "params": {"message": sent}}
+
+    task = server.http.post("/", json=call).json()["result"]
+
+    assert (task["kind"], task["status"]["state"]) == ("task", "completed")
+    assert task["artifacts"][0]["parts"][0]["data"]["method"] == "complete"
+    assert server.http.get("/.well-known/agent-card.json").json()["url"] == server.url

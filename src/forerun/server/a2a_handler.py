@@ -32,7 +32,7 @@ PAGE_SIZE = 50
 
 
 def rpc_route(manager: TaskManager) -> Route:
-    (route,) = create_jsonrpc_routes(Handler(manager), "/", _WithScope())
+    (route,) = create_jsonrpc_routes(Handler(manager), "/", _WithScope(), enable_v0_3_compat=True)
 
     async def endpoint(request: Request) -> Response:
         if "json" not in request.headers.get("content-type", "json"):

@@ -33,7 +33,8 @@ def card(url: str) -> a2a.AgentCard:
         "description": "Know what a job needs before you run it.",
         "version": __version__,
         "supportedInterfaces": [
-            {"url": url, "protocolBinding": "JSONRPC", "protocolVersion": "1.0"}
+            {"url": url, "protocolBinding": "JSONRPC", "protocolVersion": version}
+            for version in ("1.0", "0.3")
         ],
         "capabilities": {"streaming": True, "pushNotifications": False},
         "securitySchemes": {"token": {"httpAuthSecurityScheme": {"scheme": "Bearer"}}},
