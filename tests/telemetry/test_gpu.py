@@ -241,6 +241,19 @@ def test_an_older_jetson_from_sysfs(no_driver, system_memory, tmp_path):
     assert (summary.unified_bytes, summary.gpu_fraction) == (3 * GIB, 0.75)
 
 
+def test_a_jetson_whose_nvml_has_no_load_is_read_from_sysfs(install, system_memory, tmp_path):
+    nvml = install(Card(used=NOT_SUPPORTED, busy=NOT_SUPPORTED))
+    put(tmp_path / "sys/devices/platform/bus@0/17000000.gpu/load", 400)
+    watch = GpuWatch.open(tmp_path)
+    system_memory.available = 58 * GIB
+
+    with put(tmp_path / "dev/nvmap").open():
+        summary, _ = ten_seconds(watch)
+
+    assert (summary.unified_bytes, summary.gpu_fraction) == (2 * GIB, pytest.approx(0.4))
+    assert len(summary.gpus) == len(nvml.shutdowns) == 1
+
+
 def test_a_gpu_without_readings_is_unknown_and_not_zero(no_driver, tmp_path):
     with put(tmp_path / "dev/nvidia0").open():
         summary, codes = ten_seconds(GpuWatch.open(tmp_path))

@@ -11,7 +11,7 @@ from forerun.domain.notices import Code, Notice
 from forerun.domain.units import MIB
 from forerun.telemetry.gpu_device import Device, Gpu
 from forerun.telemetry.gpu_nvml import nvml_devices
-from forerun.telemetry.gpu_sysfs import sysfs_devices
+from forerun.telemetry.gpu_sysfs import jetson, sysfs_devices
 from forerun.telemetry.kernel_files import list_ids
 
 _ROOT = Path("/")
@@ -243,6 +243,9 @@ class _Account:
 
 def _devices(root: Path) -> list[Device]:
     nvidia = nvml_devices()
+    # JetPack 6's NVML lists the built-in GPU, but not its load, which sysfs has.
+    if len(nvidia) == 1 and nvidia[0].busy_fraction() is None and jetson(root):
+        nvidia.pop().close()
     return [*nvidia, *sysfs_devices(root, nvidia=not nvidia)]
 
 

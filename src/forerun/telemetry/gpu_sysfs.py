@@ -44,7 +44,7 @@ class SysfsDevice:
 
 def sysfs_devices(root: Path, *, nvidia: bool) -> list[SysfsDevice]:
     """The GPUs that the files under `root` show. `nvidia` is False if NVML has found those."""
-    return [*((_jetson(root) or _unreadable_nvidia(root)) if nvidia else []), *_amd(root)]
+    return [*((jetson(root) or _unreadable_nvidia(root)) if nvidia else []), *_amd(root)]
 
 
 def _amd(root: Path) -> list[SysfsDevice]:
@@ -65,7 +65,8 @@ def _amd(root: Path) -> list[SysfsDevice]:
     ]
 
 
-def _jetson(root: Path) -> list[SysfsDevice]:
+def jetson(root: Path) -> list[SysfsDevice]:
+    """The GPU that is part of a Jetson's chip, if this is one."""
     loads = (load for pattern in _JETSON_LOADS for load in (root / "sys/devices").glob(pattern))
     if (load := next(loads, None)) is None:
         return []
