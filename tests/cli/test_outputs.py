@@ -1,6 +1,8 @@
 """No output replaces the history, or one of the command's inputs."""
 
 import json
+import subprocess
+import sys
 
 import pytest
 
@@ -64,3 +66,15 @@ def test_an_earlier_output_is_replaced(forerun, home):
 
     assert forerun("history", "export", home / "export.jsonl").returncode == 0
     assert (home / "export.jsonl").read_text() != "old"
+
+
+@pytest.mark.parametrize(
+    "words", [("predict", "--json", "--", "true"), ("history", "list", "--json")]
+)
+def test_a_full_output_gets_a_message(words):
+    with open("/dev/full", "w") as full:
+        command = [sys.executable, "-m", "forerun", *words]
+        result = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True)
+
+    assert result.returncode == 1
+    assert result.stderr == "forerun: Can't write the output: No space left on device.\n"

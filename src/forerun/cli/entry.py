@@ -4,6 +4,7 @@ import io
 import os
 import signal
 import sys
+from contextlib import suppress
 from itertools import takewhile
 from typing import NoReturn
 
@@ -23,11 +24,18 @@ def main() -> NoReturn:
         if isinstance(stream, io.TextIOWrapper):  # A job's text may not fit the locale.
             stream.reconfigure(errors="backslashreplace")
     try:
-        sys.exit(_exit_status(sys.argv[1:]))
-    except BrokenPipeError:
+        status = _exit_status(sys.argv[1:])
+        if sys.stdout:
+            sys.stdout.flush()
+        sys.exit(status)
+    except OSError as error:  # Even the report of a failure could not be written.
         # Python flushes again as it exits, and would complain.
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
-        sys.exit(141)
+        if isinstance(error, BrokenPipeError):
+            sys.exit(141)
+        with suppress(OSError):
+            os.write(2, f"forerun: Can't write the output: {error.strerror}.\n".encode())
+        sys.exit(_NO_ANSWER)
 
 
 def _exit_status(words: list[str]) -> int:
