@@ -1,6 +1,6 @@
 import pytest
 
-from forerun.domain.secrets import Scrubber
+from forerun.domain.secrets import MASK, Scrubber
 
 
 @pytest.mark.parametrize(
@@ -27,3 +27,38 @@ def test_ordinary_words_stay():
     command = ("train.py", "--max-tokens", "512", "--tokenizer=bert", "--passes", "3", "a/b.csv")
 
     assert Scrubber(command, {"PWD": "a/b.csv"}).words() == command
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'password: str = "s3cr"',
+        'connect(password=b"s3cr")',
+        'for row in fetch(url, auth=("me", "s3cr")):',
+        'key = os.environ.get("API_KEY", "s3cr")',
+        'parser.add_argument("--token", type=str, default="s3cr")',
+        'for page in pages(token="s3cr and the line is cut he',
+        'args: ["--token", "s3cr"]',
+        "args:\n  - --token\n  - s3cr\n",
+        "env:\n  - name: HF_TOKEN\n    value: s3cr\n",
+        "-----BEGIN RSA PRIVATE KEY-----\nMIIs3cr\n-----END RSA PRIVATE KEY-----",
+        "post('https://hooks.slack.com/services/T0/B0/s3cr')",
+    ],
+)
+def test_secrets_in_source_lines_and_plans_are_masked(text):
+    assert "s3cr" not in Scrubber().text(text)
+
+
+@pytest.mark.parametrize("text", ["for row in sorted(rows, key=len):", "#SBATCH --mem=4G"])
+def test_ordinary_lines_stay(text):
+    assert Scrubber().text(text) == text
+
+
+def test_a_known_value_is_masked_however_it_is_escaped_and_wherever_it_lies():
+    scrubber = Scrubber(env={"DB_PASSWORD": "it's$50%", "SSH_KEY": "medium"})
+    result = {"confidence": "medium", "new": [{"field": "a it''s$$50% b"}, ("it's$$50%%", 1)]}
+
+    assert scrubber.within(result) == {
+        "confidence": "medium",
+        "new": [{"field": f"a {MASK} b"}, (MASK, 1)],
+    }

@@ -40,3 +40,19 @@ def test_the_page_shows_its_charts_and_needs_nothing_else(forerun, tmp_path, iso
         assert "<img src=x" in page.inner_text("table") and not page.locator("img").count()
         assert "Real runs that had a forecast: 1" in page.inner_text("body")
         assert page.evaluate("document.documentElement.scrollWidth") <= 400
+
+
+@pytest.mark.system
+def test_no_secret_is_in_a_plans_page(forerun, tmp_path, isolated):
+    (script := tmp_path / "job.py").write_text(
+        "import time\nfor _ in range(len(dict(password='s3cr1', a='pppppppp')) * 15):"
+        "\n    time.sleep(0.02)\n"
+    )
+    file, job = tmp_path / "report.html", (sys.executable, script, "--token", "s3cr2")
+
+    result = forerun("plan", "--for", "slurm", "--report", file, "--", *job, DB_KEY="pppppppp")
+
+    assert "s3cr2" in result.stdout
+    page = file.read_text()
+    assert "#SBATCH" in page and "for _ in range" in page
+    assert "s3cr" not in page and "pppppppp" not in page

@@ -118,3 +118,15 @@ def test_a_wrong_route_or_program_gets_a_json_error_that_helps(server):
     assert server.http.get("/v1/predict").json()["error"]["code"] == "no_route"
     assert server.http.get("/v1/tasks").json()["error"]["code"] == "no_route"
     assert "operator allows" in server.predict({"command": ["/opt/hidden/python"]}).text
+
+
+def test_no_secret_is_served(server):
+    job = server.job("told.py", "import sys; sys.argv[3:] and sys.exit('bad ' + sys.argv[2])")
+    job["command"] += ["--token", "s3cr3t-value"]
+
+    plan = server.http.post("/v1/plan", json=job | {"for": "slurm"})
+    failure = server.predict({"command": [*job["command"], "fail"]})
+
+    assert "--token" in plan.json()["text"] and "s3cr3t" not in plan.text
+    assert "secret_masked" in [warning["code"] for warning in plan.json()["warnings"]]
+    assert "bad ***" in failure.text and "s3cr3t" not in failure.text

@@ -1,5 +1,6 @@
 """`--report`."""
 
+import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +18,7 @@ def page_writer(
     if path is None:
         return lambda _: None
     from forerun.domain.errors import needing
+    from forerun.domain.secrets import Scrubber
     from forerun.report.outputs import write_text
     from forerun.report.past_runs import past_runs
     from forerun.requests.options import read_options
@@ -27,7 +29,7 @@ def page_writer(
 
     def write(result: "Forecast | Plan") -> None:
         title, runs = past_runs(command, read_options(options), result.machine)
-        text = page(result, title, runs)
+        text = page(*Scrubber(command, os.environ).within((result, title)), runs)
         write_text(path, lambda file: file.write(text))
 
     return write

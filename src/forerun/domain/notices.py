@@ -170,6 +170,7 @@ class Code(StrEnum):
     CHECK_FAILED = "check_failed", "high"
     OWN_LIMIT = "own_limit", "high"
     MACHINE_LEFT_OUT = "machine_left_out", "high"
+    SECRET_MASKED = "secret_masked", "high"
     TIGHT = "tight", "high"
     UNSEEN_VALUES = "unseen_values", "high"
     WIDE_SWEEP = "wide_sweep", "high"

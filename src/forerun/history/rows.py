@@ -23,13 +23,12 @@ COLUMNS = (
 )
 ALL_COLUMNS = ", ".join((*COLUMNS, "details"))
 PLACES = ", ".join("?" * (len(COLUMNS) + 1))
-_JOBS_OWN_TEXT = ("source", "message", "basis", "name", "where")
 
 Row = Sequence[Any]
 
 
 def to_row(entry: Entry, scrubber: Scrubber) -> Row:
-    plain = scrubber.within(as_plain(entry), _JOBS_OWN_TEXT)
+    plain = scrubber.within(as_plain(entry), but=("command",))  # That is masked word by word.
     columns = [plain.pop(name) for name in COLUMNS]
     details = {name: value for name, value in plain.items() if value}
     return [*map(storable, columns), json.dumps(details) if details else None]

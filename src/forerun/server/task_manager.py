@@ -10,6 +10,8 @@ from dataclasses import replace
 from typing import Any
 
 from forerun.domain.errors import ForerunError
+from forerun.domain.notices import Code
+from forerun.domain.secrets import MASK, Scrubber
 from forerun.server.metrics import Metrics
 from forerun.server.schema import EncodedRequest
 from forerun.server.task_store import State, Task, TaskStore
@@ -89,7 +91,7 @@ class TaskManager:
             self._tell(task)
 
     def end(self, task: Task, error: ForerunError) -> None:
-        task.error = {"code": error.code, "message": error.message}
+        task.error = {"code": error.code, "message": _scrubber(task.request).text(error.message)}
         self.move(task, "rejected" if error.code in _REFUSALS else "failed")
 
     async def changes(self, task: Task) -> AsyncGenerator[Task]:
@@ -129,7 +131,7 @@ class TaskManager:
                     raise
                 result = self._longer.get(request) or await self._probe(task, request, resumed)
             if task.is_under_way:
-                task.result = result
+                task.result = _masked(result, request)
                 self.move(task, "completed")
         except Exception as error:
             if not isinstance(error, ForerunError):
@@ -201,3 +203,21 @@ class TaskManager:
                     continue
             break
         del self._longer[request]
+
+
+def _scrubber(request: EncodedRequest | None) -> Scrubber:
+    fields = json.loads(request.text) if request else {}
+    return Scrubber([str(word) for word in fields.get("command") or fields.get("args") or ()])
+
+
+def _masked(result: str, request: EncodedRequest) -> str:
+    """A result is kept, and any holder of the token can read it."""
+    plain = json.loads(result)
+    masked = _scrubber(request).within(plain)
+    if masked.get("text") != plain.get("text"):
+        message = (
+            f"A secret in the plan's text was replaced by {MASK}. Put it back before you submit "
+            "the job, or give it to the job through its environment."
+        )
+        masked["warnings"].append({"code": Code.SECRET_MASKED, "message": message})
+    return result if masked == plain else json.dumps(masked)
