@@ -1,7 +1,8 @@
-"""Measure how fast a core, the memory and the disk are, in about eight seconds.
+"""Measure how fast a core, the memory and the disk are, in about nine seconds.
 
 Each kernel is brief and runs many times in turn with the others. Its best times count, since
-other work can only slow it down.
+other work can only slow it down. The three take turns too, so that a slow spell of the machine
+does not cover all the samples of one.
 """
 
 import os
@@ -21,17 +22,29 @@ from forerun.domain.units import MIB
 from forerun.telemetry.machine import capacity
 
 CPU_S, MEMORY_S, IO_S = 4.5, 1.5, 1.5
+ROUNDS = 6
 COPIED_BYTES = 128 * MIB  # beyond the caches
 WRITTEN_BYTES = 16 * MIB
 
 
 def measure_indices(folder: Path) -> Indices:
     """`folder` is on the disk to try."""
-    io = None
-    with suppress(OSError):
-        io = _rounded(_io_mb_s(folder))
-    cpu = 1 / geometric_mean(_best_s(_cpu_kernels(), CPU_S))
-    return Indices(cpu=_rounded(cpu), memory=_rounded(_memory_gb_s()), io=io)
+    kernels = _cpu_kernels()
+    cpu_s: list[list[float]] = [[] for _ in kernels]
+    copy_s: list[float] = []
+    write_s: list[float] = []
+    copied_bytes = min(COPIED_BYTES, capacity().available_bytes // 8)
+    for _ in range(ROUNDS):
+        with suppress(OSError):
+            write_s += _writes_s(folder)
+        for seen_s, more_s in zip(cpu_s, _times_s(kernels, CPU_S), strict=True):
+            seen_s += more_s
+        copy_s += _copies_s(copied_bytes)
+    return Indices(
+        cpu=_rounded(1 / geometric_mean(map(_best_s, cpu_s))),
+        memory=_rounded(copied_bytes / _best_s(copy_s) / 1e9),
+        io=_rounded(WRITTEN_BYTES / _best_s(write_s) / 1e6) if write_s else None,
+    )
 
 
 def _cpu_kernels() -> list[Callable[[], object]]:
@@ -47,13 +60,14 @@ def _cpu_kernels() -> list[Callable[[], object]]:
     ]
 
 
-def _memory_gb_s() -> float:
-    source = np.ones(min(COPIED_BYTES, capacity().available_bytes // 8), np.uint8)
+def _copies_s(size_bytes: int) -> list[float]:
+    """On new pages each round, since where they lie changes the speed."""
+    source = np.ones(size_bytes, np.uint8)
     target = source.copy()
-    return source.size / _best_s([lambda: np.copyto(target, source)], MEMORY_S)[0] / 1e9
+    return _times_s([lambda: np.copyto(target, source)], MEMORY_S)[0]
 
 
-def _io_mb_s(folder: Path) -> float:
+def _writes_s(folder: Path) -> list[float]:
     block = os.urandom(WRITTEN_BYTES)
     with tempfile.TemporaryFile(dir=folder, buffering=0) as file:
 
@@ -62,18 +76,23 @@ def _io_mb_s(folder: Path) -> float:
             file.write(block)
             os.fsync(file.fileno())
 
-        return WRITTEN_BYTES / _best_s([write], IO_S)[0] / 1e6
+        write()  # The first also allocates the blocks.
+        return _times_s([write], IO_S)[0]
 
 
-def _best_s(kernels: list[Callable[[], object]], for_s: float) -> list[float]:
+def _times_s(kernels: list[Callable[[], object]], all_rounds_s: float) -> list[list[float]]:
     times_s: list[list[float]] = [[] for _ in kernels]
-    until_s = time.perf_counter() + for_s
+    until_s = time.perf_counter() + all_rounds_s / ROUNDS
     while time.perf_counter() < until_s or not times_s[0]:
         for kernel, seen_s in zip(kernels, times_s, strict=True):
             began_s = time.perf_counter()
             kernel()
             seen_s.append(time.perf_counter() - began_s)
-    return [median(sorted(seen_s)[: len(seen_s) // 10 + 1]) for seen_s in times_s]
+    return times_s
+
+
+def _best_s(times_s: list[float]) -> float:
+    return median(sorted(times_s)[: len(times_s) // 10 + 1])
 
 
 def _rounded(index: float) -> float:
