@@ -1,6 +1,8 @@
 """NVIDIA GPUs, through NVML. Any query can fail on some model, driver or permission."""
 
+import ctypes
 import importlib
+import sys
 from types import ModuleType
 from typing import Any
 
@@ -82,8 +84,10 @@ class NvmlDevice:
 def nvml_devices() -> list[NvmlDevice]:
     """Every GPU that NVML can reach; none where there is no driver."""
     try:
+        if sys.platform == "linux" and "pynvml" not in sys.modules:
+            ctypes.CDLL("libnvidia-ml.so.1")  # Without the driver, spare every job the slow import.
         module = importlib.import_module("pynvml")
-    except ImportError:
+    except (ImportError, OSError):
         return []
     try:
         module.nvmlInit()
