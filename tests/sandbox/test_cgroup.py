@@ -130,6 +130,14 @@ def test_v2_limits_beneath_a_group_that_is_ours_alone(v2):
     assert (own / "forerun-main/cgroup.procs").read_text() == str(os.getpid())
 
 
+def test_v2_takes_our_own_helpers_along_into_the_leaf(v2):
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as helper:
+        v2("service", [os.getpid(), helper.pid])
+
+        with JobCgroup(cpus=1, memory_bytes=100 * MIB) as group:
+            assert group.unenforced == ()
+
+
 SESSION = f"user.slice/user-{os.getuid()}.slice/session-1.scope"
 
 

@@ -11,11 +11,12 @@ from pathlib import Path
 from typing import Self
 
 from forerun.domain.notices import Code, Notice
-from forerun.sandbox.cgroup_parents import parent_folders, write_setting
+from forerun.sandbox.cgroup_parents import parent_folders, remedy_for, write_setting
 from forerun.telemetry import hierarchy
 from forerun.telemetry.counters import CgroupCounters, member_pids
 from forerun.telemetry.kernel_files import read_fields, read_text
 
+CONTROLLERS = {"cpus": "cpu", "memory": "memory", "processes": "pids", "io": "io"}  # by limit
 _NAME = re.compile(r"forerun-([0-9]+)-[0-9a-f]{8}")
 _BLOCK = Path("/sys/block")
 _PERIOD_US = 100_000
@@ -196,8 +197,7 @@ def limit_not_enforced(names: tuple[str, ...]) -> Notice:
     return Notice(
         Code.LIMIT_NOT_ENFORCED,
         f"The limit on {' and '.join(names)} was not enforced, because forerun could not set it "
-        "on a cgroup here. With systemd, start forerun under "
-        "`systemd-run --user --scope -p Delegate=yes`.",
+        f"on a cgroup here. {remedy_for(CONTROLLERS[names[0]])}",
     )
 
 

@@ -8,6 +8,7 @@ import threading
 import time
 from pathlib import Path
 
+from forerun.sandbox.helper import family
 from forerun.telemetry import hierarchy
 from forerun.telemetry.kernel_files import read_text
 
@@ -28,6 +29,27 @@ def parent_folders(proc: Path = hierarchy.PROC) -> dict[str, Path]:
         parent = _delegated(folder) or _delegated(_enter_scope(folder, proc)) or folder
         enabled = read_text(parent / "cgroup.subtree_control").replace("+", "").split()
         return dict.fromkeys(["cpuacct", *(c for c in _V2_CONTROLLERS if c in enabled)], parent)
+
+
+def remedy_for(controller: str, proc: Path = hierarchy.PROC) -> str:
+    """What this user can do about a controller that forerun could not use."""
+    own = hierarchy.own_cgroups(proc)
+    instead = {
+        "cpu": "To hold a job to whole cores, start forerun under `taskset -c 0-N`.",
+        "io": "Try the job with no limit on the disk.",
+    }.get(controller, "A probe is watched and stopped at the limit instead; a real run is not.")
+    if "memory" in own or hierarchy.UNIFIED not in own:
+        return f"This host has cgroup v1, where only its root can set limits. {instead}"
+    uid, top = os.getuid(), hierarchy.lineage(own[hierarchy.UNIFIED])[-1]
+    manager = top / f"user.slice/user-{uid}.slice/user@{uid}.service"
+    if "SLURM_JOB_ID" in os.environ or not manager.is_dir():
+        return f"Set the limit on the container, service or job that forerun runs in. {instead}"
+    if controller not in read_text(manager / "cgroup.controllers").split():
+        return (
+            f"systemd does not give users the {controller} controller here. {instead} An "
+            "administrator can put `Delegate=cpu io memory pids` in a drop-in for user@.service."
+        )
+    return "Start forerun under `systemd-run --user --scope -p Delegate=yes`."
 
 
 def write_setting(path: Path, value: object) -> bool:
@@ -52,18 +74,26 @@ def _delegated(folder: Path | None) -> Path | None:
     if "memory" in read_text(folder / "cgroup.subtree_control").split():
         return folder if os.access(folder, os.W_OK) else None
     offered = read_text(folder / "cgroup.controllers").split()
-    if "memory" not in offered or read_text(folder / "cgroup.procs").split() != [str(os.getpid())]:
+    members = [int(pid) for pid in read_text(folder / "cgroup.procs").split()]
+    if "memory" not in offered or os.getpid() not in members or not all(map(_is_ours, members)):
         return None
-    # A group that hands controllers down may hold no process, so we step into a leaf.
+    # A group that hands controllers down may hold no process, so we and our helpers step into
+    # a leaf.
     with contextlib.suppress(OSError):
         (folder / _LEAF).mkdir(exist_ok=True)
     if not write_setting(folder / _LEAF / "cgroup.procs", os.getpid()):
         return None
+    for pid in set(members) - {os.getpid()}:
+        write_setting(folder / _LEAF / "cgroup.procs", pid)
     wanted = " ".join(f"+{name}" for name in _V2_CONTROLLERS if name in offered)
     if not write_setting(folder / "cgroup.subtree_control", wanted):
         # The cpu controller is refused while a real-time process is about.
         write_setting(folder / "cgroup.subtree_control", "+memory")
     return folder
+
+
+def _is_ours(pid: int) -> bool:
+    return pid == os.getpid() or family.is_descendant(pid)
 
 
 def _enter_scope(folder: Path, proc: Path) -> Path | None:
