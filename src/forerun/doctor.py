@@ -3,28 +3,28 @@
 import os
 import platform
 from collections.abc import Iterator
+from pathlib import Path
 
 from forerun.config import settings_path
 from forerun.domain.checkup import Check, Checkup
 from forerun.domain.errors import ForerunError, require_linux
 from forerun.domain.units import GIB, format_bytes
 from forerun.domain.version import __version__
+from forerun.domain.workload import Policy
 from forerun.requests.options import read_options
 from forerun.requests.request import policy_of
 
+_ON_OVERLAYS = "A job here writes to throw-away overlays."
 _BACKENDS = {
-    "namespaces": "A job writes to throw-away overlays, and has its own processes and network.",
-    "landlock": "A job writes only to a scratch copy of its folder.",
+    "namespaces": "A job here has its writes sent to throw-away copies, and real files read-only.",
+    "landlock": "A job here has its writes sent to throw-away copies, and Landlock refuses others.",
+    "ptrace": "A job here has its writes sent to throw-away copies.",
 }
 _LIMITS = {
     "cpus": ("CPU limit", "--cpus"),
     "memory": ("memory limit", "--memory"),
     "processes": ("process limit", "The cap on a probe's processes"),
 }
-_CGROUP_REMEDY = (
-    "Give forerun a cgroup that it can write. With systemd, start it under "
-    "`systemd-run --user --scope -p Delegate=yes`."
-)
 
 
 def examine() -> Checkup:
@@ -33,8 +33,7 @@ def examine() -> Checkup:
     except ForerunError as error:
         system = Check(name="system", works=False, detail=_system(), remedy=error.message)
         return Checkup(can_probe=False, sandbox=None, checks=(system, _settings()))
-    backends = tuple(_backends())
-    sandbox = next((check.name for check in backends if check.works), None)
+    sandbox, backends = _backends()
     system = Check(name="system", works=True, detail=_system())
     return Checkup(
         can_probe=sandbox is not None,
@@ -62,23 +61,43 @@ def _capacity() -> Check:
     return Check(name="capacity", works=True, detail=detail)
 
 
-def _backends() -> Iterator[Check]:
-    from forerun.sandbox.backends import check_backends
+def _backends() -> tuple[str | None, list[Check]]:
+    """The backend that a probe in this folder would get, and the trial of each."""
+    from forerun.sandbox.backends import BACKENDS, WITHOUT_A_SANDBOX
+    from forerun.sandbox.trial import try_in
 
-    for status in check_backends():
-        detail = status.reason or _BACKENDS[status.backend]
-        yield Check(name=status.backend, works=status.works, detail=detail, remedy=status.remedy)
+    try:
+        policy = policy_of(read_options({}))
+    except ForerunError:  # `_settings` tells of it.
+        policy = Policy()
+    tried = [try_in(Path.cwd(), backend, policy) for backend in BACKENDS]
+    working = [status.backend for status in tried if status.works]
+    chosen = next((b for b in working if policy.sandbox in (b, "auto", "none")), None)
+    checks = []
+    for status in tried:
+        if status.works:
+            detail, remedy = _BACKENDS[status.backend] if status.traced else _ON_OVERLAYS, None
+        elif chosen:
+            detail, remedy = status.reason or "", f"Probes use {chosen}, so you need do nothing."
+            if BACKENDS.index(status.backend) < BACKENDS.index(chosen):
+                remedy += f" {status.remedy}"
+        else:
+            other = f"Set sandbox to {working[0]}." if working else WITHOUT_A_SANDBOX
+            detail, remedy = status.reason or "", f"{other} {status.remedy}"
+        checks.append(Check(name=status.backend, works=status.works, detail=detail, remedy=remedy))
+    return chosen, checks
 
 
 def _limits() -> Iterator[Check]:
-    from forerun.sandbox.cgroup import JobCgroup
+    from forerun.sandbox.cgroup import CONTROLLERS, JobCgroup
+    from forerun.sandbox.cgroup_parents import remedy_for
 
     with JobCgroup(cpus=0.5, memory_bytes=GIB, max_processes=1000) as cgroup:
         unenforced = cgroup.unenforced
     for key, (name, subject) in _LIMITS.items():
         if key in unenforced:
             detail = f"{subject} can't be enforced by a cgroup."
-            yield Check(name=name, works=False, detail=detail, remedy=_CGROUP_REMEDY)
+            yield Check(name=name, works=False, detail=detail, remedy=remedy_for(CONTROLLERS[key]))
         else:
             yield Check(name=name, works=True, detail=f"{subject} is enforced by a cgroup.")
 

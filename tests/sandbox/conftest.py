@@ -22,12 +22,16 @@ from forerun.sandbox.helper.files import remove_tree
 ORDINARY_ID = 54321
 DRIVER = """
 import pickle, sys
+from forerun.domain.errors import ForerunError
 from forerun.sandbox.session import Sandbox
 policy, limits, options, workload, timeout_s = pickle.load(sys.stdin.buffer)
 with Sandbox(policy, limits, **options) as sandbox:
     job = sandbox.start(workload, timeout_s=timeout_s)
     job.wait(None)
-    pickle.dump(job.finish(), sys.stdout.buffer)
+    try:
+        pickle.dump(job.finish(), sys.stdout.buffer)
+    except ForerunError as error:
+        pickle.dump(error, sys.stdout.buffer)
 """
 
 
@@ -71,9 +75,9 @@ for status in check_backends():
 class Box:
     """A user with a home, a project folder and a scratch folder, all under /tmp."""
 
-    def __init__(self, top, library, backend, *, ordinary, landlock_abi):
+    def __init__(self, top, library, backend, *, ordinary, options):
         self.top, self.library, self.backend, self.ordinary = top, library, backend, ordinary
-        self.landlock_abi = landlock_abi
+        self.options = options
         self.python = _python(ordinary)
         self.home, self.cwd = top / "home", top / "home/project"
         self.cwd.mkdir(parents=True)
@@ -93,16 +97,17 @@ class Box:
         request = (
             Policy(sandbox=self.backend, network=network),
             limits or Limits(),
-            {"landlock_abi": self.landlock_abi, **options},
+            self.options | options,
             Workload(command=command, cwd=self.cwd, env=self.env),
             timeout_s,
         )
+        bus = {name: os.environ[name] for name in ["XDG_RUNTIME_DIR"] if name in os.environ}
         driver = subprocess.Popen(
             [self.python, "-c", DRIVER],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             cwd="/",
-            env={"PYTHONPATH": self.library, "FORERUN_SCRATCH": str(self.scratch)},
+            env={"PYTHONPATH": self.library, "FORERUN_SCRATCH": str(self.scratch), **bus},
             start_new_session=True,
             **_identity(self.ordinary),
         )
@@ -155,6 +160,9 @@ def writable():
 @pytest.fixture(scope="session")
 def readable_library():
     """A copy of forerun that any user can import."""
+    if os.geteuid():
+        yield str(Path(forerun.__file__).parents[1])
+        return
     with tempfile.TemporaryDirectory(dir="/tmp") as folder:
         shutil.copytree(Path(forerun.__file__).parent, f"{folder}/forerun")
         if dependency := importlib.util.find_spec("inotify_simple"):  # Linux only
@@ -165,23 +173,37 @@ def readable_library():
 
 
 @pytest.fixture(
-    params=["namespaces", "namespaces-ordinary", "landlock", "landlock-ordinary-abi1"],
+    params=[
+        "namespaces",
+        "namespaces-ordinary",
+        "namespaces-ordinary-traced",
+        "landlock",
+        "landlock-ordinary-abi1",
+        "ptrace-ordinary",
+    ],
 )
 def box(request, readable_library):
     backend, *traits = request.param.split("-")
     if sys.platform != "linux":
         pytest.skip("the sandbox needs Linux")
+    # A guest of tests/vm has an ordinary user already, and time for one backend.
+    wanted = os.environ.get("FORERUN_TEST_BACKEND")
+    if wanted and request.param not in (wanted, "ptrace-ordinary" * (wanted == "ptrace")):
+        pytest.skip(f"only {wanted} is tried here")
     ordinary = "ordinary" in traits and os.geteuid() == 0
     if not _python(ordinary):
         pytest.skip("no Python 3.11 that an ordinary user can run")
     if reason := _why_not(backend, ordinary, readable_library):
         pytest.skip(reason)
     made = Box(
-        Path(tempfile.mkdtemp(dir="/tmp")),
+        Path(tempfile.mkdtemp(dir=os.environ.get("FORERUN_TEST_FOLDER", "/tmp"))),
         readable_library,
         backend,
         ordinary=ordinary,
-        landlock_abi=1 if "abi1" in traits else None,
+        options={
+            "landlock_abi": 1 if "abi1" in traits else None,
+            "overlays": "traced" not in traits,
+        },
     )
     yield made
     remove_tree(str(made.top))

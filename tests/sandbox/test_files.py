@@ -1,6 +1,7 @@
 """A job's writes succeed from its own point of view, and none outlasts it."""
 
 import os
+import shutil
 import subprocess
 import uuid
 from pathlib import Path
@@ -12,7 +13,6 @@ from forerun.domain.workload import Limits
 
 pytestmark = pytest.mark.system
 NAMESPACES = ["namespaces", "namespaces-ordinary"]
-LANDLOCK = ["landlock", "landlock-ordinary-abi1"]
 
 
 def test_checkpoints_caches_and_renames_work_and_leave_no_trace(box):
@@ -195,24 +195,6 @@ def test_a_mount_beneath_the_working_folder_is_seen_and_spared(box):
         subprocess.run(["umount", "--lazy", point], check=True)
 
 
-@pytest.mark.parametrize("box", LANDLOCK, indirect=True)
-def test_a_large_folder_is_one_link_until_it_is_written_to(box):
-    (box.cwd / "data/train").mkdir(parents=True)
-    for index in range(600):
-        (box.cwd / f"data/train/{index}").touch()
-
-    box.succeed("""
-        import os
-        os.makedirs("data", exist_ok=True)
-        assert os.path.islink("data")
-        assert sum(len(files) for _, _, files in os.walk("data")) == 600
-        open("data/train/index", "w").close()
-        assert sum(len(files) for _, _, files in os.walk("data")) == 601
-    """)
-
-    assert not (box.cwd / "data/train/index").exists()
-
-
 @pytest.mark.timing
 @pytest.mark.parametrize("box", ["landlock"], indirect=True)
 def test_a_job_that_mostly_waits_on_the_supervisor_is_told_so(box):
@@ -221,3 +203,36 @@ def test_a_job_that_mostly_waits_on_the_supervisor_is_told_so(box):
     )
 
     assert "sandbox_overhead" in [notice.code for notice in outcome.measurement.warnings]
+    assert outcome.guarded_share > 0.1
+
+
+@pytest.mark.parametrize("box", ["ptrace-ordinary"], indirect=True)
+def test_a_job_that_could_not_be_shown_its_files_gets_no_outcome(box):
+    if not (box.ordinary or os.geteuid()):
+        pytest.skip("root can read any process")
+    shutil.copy("/bin/ls", box.cwd / "unreadable")
+    (box.cwd / "unreadable").chmod(0o111)
+    with (box.cwd / "huge").open("wb") as file:
+        file.truncate(shutil.disk_usage(box.scratch).total)
+
+    hidden = box.run("import os; os.system('./unreadable')")
+    uncopied = box.run("import contextlib\nwith contextlib.suppress(OSError): open('huge', 'a')")
+
+    assert hidden.code == uncopied.code == "sandbox_failed"
+    assert "'unreadable'" in hidden.message and "FORERUN_SCRATCH" in uncopied.message
+
+
+@pytest.mark.parametrize("box", ["ptrace-ordinary"], indirect=True)
+def test_a_traced_job_can_be_stopped_and_can_exec_from_a_thread(box):
+    outcome = box.succeed("""
+        import os, signal, subprocess, threading, time
+        child = subprocess.Popen(["sh", "-c", "kill -STOP $$; echo on > after"])
+        assert os.WIFSTOPPED(os.waitpid(child.pid, os.WUNTRACED)[1])
+        assert not os.path.exists("after")
+        child.send_signal(signal.SIGCONT)
+        child.wait()
+        threading.Thread(target=os.execv, args=("/bin/cat", ["cat", "after"])).start()
+        time.sleep(600)
+    """)
+
+    assert outcome.output == "on\n"

@@ -1,5 +1,6 @@
-"""A cluster's parallel file system never becomes a layer of an overlay."""
+"""Only file systems that are known to bear it become layers of an overlay."""
 
+import json
 import subprocess
 import sys
 
@@ -8,53 +9,75 @@ import pytest
 from forerun.sandbox.backends import check_backends
 
 pytestmark = pytest.mark.system
-# No GPFS can be had here, so a real tmpfs is given its name in the mount table.
-BUILD = """
-import os, sys
-from forerun.sandbox.helper import kernel, mounts, namespaces, overlays, protocol
+# No GPFS can be had here, so a real tmpfs is given its name in the supervisor's mount table.
+PROBE = """
+import json, os, sys
+from pathlib import Path
+from forerun.sandbox.helper import kernel, mounts, namespaces
 top, kind, cwd, scratch = sys.argv[1:]
-privileged = namespaces.unshare(namespaces.NEW_MOUNTS)
+namespaces.unshare(namespaces.NEW_MOUNTS)
 kernel.mount(None, "/", None, mounts.MS_REC | mounts.MS_PRIVATE)
-kernel.mount("tmpfs", f"{top}/cluster", "tmpfs", 0)
+kernel.mount("tmpfs", f"{top}/cluster", "tmpfs", 0, "size=5m" if kind == "full" else None)
 for folder in (cwd, scratch, "cluster/data"):
     os.makedirs(f"{top}/{folder}", exist_ok=True)
-spec = protocol.JobSpec(
-    backend="namespaces", command=("true",), cwd=f"{top}/{cwd}", env={}, network=False,
-    folder=f"{top}/{scratch}", channel=top, procs_files=(), landlock_abi=None,
-)
-tree = overlays.OverlayTree(spec, privileged=privileged)
-tree.table[f"{top}/cluster"] = kind
+Path(top, "cluster/data/rows").write_text("real")
+
+from forerun.domain.errors import ForerunError
+from forerun.domain.workload import Limits, Policy, Workload
+from forerun.sandbox import launch
+from forerun.sandbox.session import Sandbox
+launch._BOOTSTRAP = launch._BOOTSTRAP.replace("from forerun", (
+    "from forerun.sandbox.helper import mounts; table = mounts.mount_table; "
+    f"mounts.mount_table = lambda: table() | dict([('{top}/cluster', '{kind}')]); from forerun"
+))
+os.environ["FORERUN_SCRATCH"] = f"{top}/{scratch}"
+line = f"cd {top}/cluster; echo ' more' >> data/rows; cat data/rows; stat -f -c %T ."
 try:
-    tree.build()
-except OSError as error:
-    sys.exit(error.strerror)
-shown = f"{tree.root}{top}/cluster/data"
-print(mounts.file_system_of(shown, mounts.mount_table()), os.statvfs(shown).f_flag & os.ST_RDONLY)
+    with Sandbox(Policy(sandbox="namespaces"), Limits()) as sandbox:
+        job = Workload(command=("sh", "-c", line), cwd=Path(top, cwd), env={"PATH": os.defpath})
+        job = sandbox.start(job, timeout_s=60)
+        job.wait(None)
+        seen = job.finish().output.splitlines()
+except ForerunError as error:
+    seen = [error.code, error.message]
+print(json.dumps([*seen, Path(top, "cluster/data/rows").read_text()]))
 """
 
 
 @pytest.fixture
-def build(tmp_path):
+def probe(tmp_path):
     if not check_backends()[0].works:
         pytest.skip("needs the namespaces sandbox")
     (tmp_path / "cluster").mkdir()
 
     def call(kind, cwd="project", scratch="scratch"):
-        words = [sys.executable, "-c", BUILD, tmp_path, kind, cwd, scratch]
-        return subprocess.run(words, capture_output=True, text=True)
+        words = [sys.executable, "-c", PROBE, tmp_path, kind, cwd, scratch]
+        return json.loads(subprocess.check_output(words))
 
     return call
 
 
-@pytest.mark.parametrize("kind", ["gpfs", "lustre", "panfs", "dpc", "ecryptfs"])
-def test_it_is_shown_read_only(build, kind):
-    assert build(kind).stdout.split() == ["tmpfs", "1"]
+@pytest.mark.parametrize(
+    ("kind", "places"),
+    [
+        ("gpfs", {}),
+        ("lustre", {"cwd": "cluster/work"}),
+        ("never-heard-of", {"scratch": "cluster/work"}),
+    ],
+)
+def test_on_any_other_a_job_reads_real_files_and_writes_copies(probe, kind, places):
+    assert probe(kind, **places) == ["real more", "tmpfs", "real"]
 
 
-def test_an_ordinary_file_system_is_overlaid(build):
-    assert build("tmpfs").stdout.split() == ["overlay", "0"]
+def test_a_known_file_system_is_overlaid(probe):
+    if check_backends()[0].traced:
+        pytest.skip("needs overlays")
+
+    assert probe("tmpfs") == ["real more", "overlayfs", "real"]
 
 
-@pytest.mark.parametrize("place", ["cwd", "scratch"])
-def test_a_job_that_must_write_there_is_left_to_another_sandbox(build, place):
-    assert "is on gpfs" in build("gpfs", **{place: "cluster/work"}).stderr
+def test_a_full_scratch_disk_is_named_with_its_remedy(probe):
+    code, message, _ = probe("full", scratch="cluster/work")
+
+    assert code == "no_scratch"
+    assert "cluster/work is full" in message and "FORERUN_SCRATCH" in message

@@ -1,6 +1,7 @@
 """The sandbox as its callers see it."""
 
 import errno
+import functools
 import os
 import sys
 from pathlib import Path
@@ -11,18 +12,23 @@ from forerun.domain.errors import ForerunError
 from forerun.domain.units import MIB
 from forerun.domain.workload import Limits, Policy, Workload
 from forerun.sandbox import session
-from forerun.sandbox.backends import BackendStatus, check_backends, diagnose
+from forerun.sandbox.backends import check_backends, diagnose
+from forerun.sandbox.helper import kernel, landlock
 from forerun.sandbox.launch import OUTPUT_TAIL_BYTES, SetUpError
 from forerun.sandbox.session import Sandbox
 
 
-@pytest.fixture(params=["namespaces", "landlock", "none"])
+@pytest.fixture(params=["namespaces", "landlock", "ptrace", "none"])
 def sandbox(request):
-    try:
-        with Sandbox(Policy(sandbox=request.param), Limits(gpus=1)) as opened:
-            yield opened
-    except ForerunError as error:
-        pytest.skip(error.message)
+    if reason := failing_backends().get(request.param):
+        pytest.skip(reason)
+    with Sandbox(Policy(sandbox=request.param), Limits(gpus=1)) as opened:
+        yield opened
+
+
+@functools.cache
+def failing_backends():
+    return {status.backend: status.reason for status in check_backends()}
 
 
 def run(sandbox, cwd, *command, **env):
@@ -60,8 +66,6 @@ def test_the_environment_is_the_workloads_and_helpers_ignore_it(sandbox, tmp_pat
     lines = run(sandbox, tmp_path, "env", PYTHONPATH=str(tmp_path)).output.splitlines()
 
     found = dict(line.split("=", 1) for line in lines)
-    if sandbox.backend == "landlock":
-        del found["TMPDIR"]
     assert found == {"PATH": os.defpath, "PYTHONPATH": str(tmp_path), "CUDA_VISIBLE_DEVICES": "0"}
 
 
@@ -103,20 +107,18 @@ def test_an_abandoned_scratch_folder_is_cleared_and_a_live_one_is_not(tmp_path, 
             assert not abandoned.exists()
 
 
-def test_with_no_working_backend_the_job_is_refused_with_each_remedy(monkeypatch):
-    monkeypatch.setattr(
-        session,
-        "try_backend",
-        lambda backend, _: BackendStatus(backend, False, "No.", backend[::-1]),
-    )
+def test_with_no_working_backend_the_job_is_refused_with_each_cause(monkeypatch, tmp_path):
+    def refuse(spec, *_):
+        raise SetUpError("policy", errno.EPERM, spec.backend[::-1])
 
-    with pytest.raises(ForerunError) as raised, Sandbox(Policy(), Limits()):
-        pass
+    monkeypatch.setattr(session, "Job", refuse)
+
+    with pytest.raises(ForerunError) as raised, Sandbox(Policy(), Limits()) as sandbox:
+        run(sandbox, tmp_path, "true")
 
     assert raised.value.code == "no_sandbox"
-    assert all(
-        part in raised.value.message for part in ("secapseman", "kcoldnal", "--sandbox none")
-    )
+    parts = ("secapseman", "kcoldnal", "ecartp", "--sandbox none")
+    assert all(part in raised.value.message for part in parts)
 
 
 def test_other_systems_are_told_so(monkeypatch):
@@ -142,7 +144,8 @@ def test_other_systems_are_told_so(monkeypatch):
         ("namespaces", "unshare", errno.ENOSPC, "other", "max_user_namespaces"),
         ("namespaces", "overlay", errno.EINVAL, "other", "FORERUN_SCRATCH"),
         ("landlock", "landlock", errno.EOPNOTSUPP, "other", "lsm="),
-        ("landlock", "landlock", errno.ENOSYS, "other", "5.13"),
+        ("landlock", "landlock", errno.ENOSYS, "other", "ptrace sandbox"),
+        ("ptrace", "ptrace", errno.EPERM, "other", "debugger"),
     ],
 )
 def test_a_failed_step_gets_its_own_remedy(tmp_path, backend, step, code, file, remedy):
@@ -153,3 +156,14 @@ def test_a_failed_step_gets_its_own_remedy(tmp_path, backend, step, code, file, 
 
     assert not status.works
     assert remedy in status.remedy
+
+
+def test_landlock_does_without_scopes_where_the_kernel_refuses_one(monkeypatch):
+    def as_on_rhel(number, attributes, *_):
+        if any(attributes[16:]):
+            raise OSError(errno.EINVAL, "")
+        return 7
+
+    monkeypatch.setattr(kernel, "syscall", as_on_rhel)
+
+    assert landlock._new_ruleset(handled=2, scoped=0b11) == 7

@@ -9,7 +9,7 @@ from typing import Literal, Self
 
 from forerun.domain.notices import Confidence
 
-SandboxChoice = Literal["auto", "namespaces", "landlock", "none"]
+SandboxChoice = Literal["auto", "namespaces", "landlock", "ptrace", "none"]
 
 _DESCRIPTOR = re.compile(r"/(dev|proc/self)/fd/([3-9]|[0-9]{2,})")
 PLACEHOLDER = re.compile(r"\{(\w+)\}")

@@ -6,6 +6,7 @@ import time
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 
+from forerun.domain.errors import ForerunError
 from forerun.domain.files import FileUse
 from forerun.domain.measurement import Measurement, Sample
 from forerun.domain.notices import Code, Notice
@@ -16,6 +17,7 @@ from forerun.sandbox.helper import protocol
 from forerun.sandbox.helper.files import remove_tree
 from forerun.sandbox.helper.protocol import JobSpec
 from forerun.sandbox.launch import Supervisor
+from forerun.sandbox.overhead import OverheadGauge
 from forerun.sandbox.scratch import Scratch
 from forerun.sandbox.watch import CeilingWatch, Stop
 from forerun.telemetry.gpu import GpuWatch
@@ -25,8 +27,14 @@ from forerun.telemetry.opens import FileWatch
 _WATCH_INTERVAL_S = 0.05
 _KILL_TIMEOUT_S = 5.0
 _KILLED = 137
-_NOTABLE_OVERHEAD_S = 0.25
-_NOTABLE_OVERHEAD_SHARE = 0.05
+_FAULTS = {
+    protocol.UNREADABLE_PROCESS: "The sandbox could not follow the job's process {!r}, which "
+    "changed its user or may be run but not read. It saw no files, so there is no forecast. "
+    "Probe the command that it starts, or measure a real run with `forerun run`.",
+    protocol.TOO_LARGE_TO_COPY: "The job changes {}, and the scratch disk has no room for a "
+    "throw-away copy of it, so there is no forecast. Set FORERUN_SCRATCH to a folder with twice "
+    "its size free.",
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,13 +46,14 @@ class Outcome:
     output: str  # the tail of its standard output and error
     stopped: Stop | None
     memory_limit_bytes: int | None  # the limit in force, asked for or protective
+    guarded_share: float = 0.0  # how much of its time it waited for the sandbox, where notable
 
 
 class Job:
     """Made by `Sandbox.start`. Its limits hold whether or not anyone waits for it.
 
-    In the Landlock backend the job sees its files at `view_prefix` + their real path; elsewhere
-    `view_prefix` is empty.
+    Seen from outside, as in /proc, a file that a traced job has changed lies at `copies` + its
+    path. For a job on overlays, `copies` is empty.
     """
 
     def __init__(
@@ -60,6 +69,7 @@ class Job:
         self._stopped: Stop | None = None
         self._outcome: Outcome | None = None
         self._end: tuple[int, float, resource.struct_rusage | None] | None = None
+        self._faults: dict[str, str] = {}
         self._finishing = threading.Event()
         self._over = threading.Event()
         with ExitStack() as stack:
@@ -79,8 +89,9 @@ class Job:
             self._supervisor = stack.enter_context(closing(Supervisor(spec, scratch.lock_fd)))
             if gpu := GpuWatch.open():
                 stack.callback(gpu.close)
-            parent_pid, prefix = self._supervisor.expect(protocol.READY)
-            self.view_prefix: str = prefix
+            parent_pid, copies = self._supervisor.expect(protocol.READY)
+            self.copies: str = copies
+            self.view_prefix = copies
             self._meter = Meter(
                 parent_pid, counters=cgroup.counters, include_root=False, keep_samples=True, gpu=gpu
             )
@@ -88,11 +99,12 @@ class Job:
             files = None
             if watched:
                 files = opens = FileWatch(
-                    watched[0], root=f"/proc/{parent_pid}/root", prefix=prefix
+                    watched[0], root=f"/proc/{parent_pid}/root", copies=copies
                 )
                 stack.callback(lambda: watched[1].add(opens.stop()))
             self._supervisor.send(protocol.GO)
             self.started_at_s: float = self._supervisor.expect(protocol.STARTED)[0]
+            self._overhead = OverheadGauge(parent_pid)
             self._meter.start()
             if files:
                 files.start(self._meter.pids)
@@ -121,7 +133,14 @@ class Job:
         return tuple(self._meter.samples)
 
     def finish(self) -> Outcome:
-        """Kill what is left, throw away what the job wrote, and sum up. Safe to call twice."""
+        """End the job and sum up. Raises if the sandbox could not show it the truth."""
+        outcome = self.close()
+        for fault, subject in self._faults.items():
+            raise ForerunError("sandbox_failed", _FAULTS[fault].format(subject))
+        return outcome
+
+    def close(self) -> Outcome:
+        """Kill what is left, and throw away what the job wrote. Safe to call twice."""
         if self._outcome:
             return self._outcome
         with self._cleanup:
@@ -136,12 +155,13 @@ class Job:
             measurement=replace(
                 measurement,
                 out_of_memory=self._stopped == "memory" or measurement.out_of_memory,
-                warnings=(*measurement.warnings, *self._notices),
+                warnings=(*measurement.warnings, *self._notices, *self._overhead.warnings()),
             ),
             samples=tuple(self._meter.samples),
-            output=output.replace(self.view_prefix, "") if self.view_prefix else output,
+            output=output.replace(self.copies, "") if self.copies else output,
             stopped=self._stopped,
             memory_limit_bytes=self._ceilings.memory_bytes,
+            guarded_share=self._overhead.share(),
         )
         return self._outcome
 
@@ -151,6 +171,7 @@ class Job:
         try:
             while not (self._finishing.is_set() or self._stopped or ended):
                 ended = self._await_end(min(_WATCH_INTERVAL_S, deadline_s - time.monotonic()))
+                self._overhead.update()
                 self._stopped = self._watch.breach()
                 if not (ended or self._stopped) and time.monotonic() >= deadline_s:
                     self._stopped = "timeout"
@@ -164,22 +185,8 @@ class Job:
         report = self._supervisor.report(max(timeout_s, 0))
         if report:
             self._end = (report[1], report[2], resource.struct_rusage(report[3]))
-            self._notices += _overhead(
-                supervisor_cpu_s=report[4], wall_s=report[2] - self.started_at_s
-            )
+            self._faults = report[4]
         return report is not None
-
-
-def _overhead(*, supervisor_cpu_s: float, wall_s: float) -> list[Notice]:
-    """The job waits while the supervisor judges a call or copies a file for it."""
-    if supervisor_cpu_s < max(_NOTABLE_OVERHEAD_S, _NOTABLE_OVERHEAD_SHARE * wall_s):
-        return []
-    message = (
-        f"Guarding the job's file and socket calls took {supervisor_cpu_s / wall_s:.0%} of the "
-        "probe's time, so the real job may be faster. The namespaces sandbox guards far fewer "
-        "calls; `forerun doctor` says whether it works here."
-    )
-    return [Notice(Code.SANDBOX_OVERHEAD, message)]
 
 
 def _notices(cgroup: JobCgroup, limits: Limits, scratch: Scratch) -> list[Notice]:

@@ -51,6 +51,14 @@ class HostError(ForerunError):
         self.args = (code, reason, remedy)  # So that it survives pickling.
 
 
+def full_disk(folder: str) -> HostError:
+    return HostError(
+        "no_scratch",
+        f"A probe needs room for its throw-away files, and the disk or quota of {folder} is full.",
+        "Free some space there, or set FORERUN_SCRATCH to a folder on another local disk.",
+    )
+
+
 class SetUpError(Exception):
     """The supervisor could not start the job."""
 

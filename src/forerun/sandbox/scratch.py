@@ -1,5 +1,6 @@
 """The private folder on disk that holds all that a probe writes."""
 
+import errno
 import fcntl
 import os
 import subprocess
@@ -8,14 +9,15 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
+from forerun.domain.units import MIB
 from forerun.sandbox.helper.cleanup import CGROUPS_FILE, clear_if_abandoned
 from forerun.sandbox.helper.files import entries, remove_tree
-from forerun.sandbox.helper.mounts import file_system_of, mount_table
-from forerun.sandbox.launch import HostError, start_helper
+from forerun.sandbox.helper.mounts import UPPER_LAYERS, file_system_of, mount_table
+from forerun.sandbox.launch import HostError, full_disk, start_helper
 
 _PREFIX = "forerun-box-"
 _IN_MEMORY = ("tmpfs", "ramfs")
-_HOLDS_OVERLAYS = ("ext2", "ext3", "ext4", "xfs", "btrfs", "f2fs", "zfs", "bcachefs")
+_LEAST_FREE_BYTES, _LEAST_FREE_FILES = 16 * MIB, 1000
 
 
 class Scratch:
@@ -24,8 +26,12 @@ class Scratch:
     def __init__(self) -> None:
         parent, file_system = _best_parent()
         self.in_memory = file_system in _IN_MEMORY
-        _sweep(parent)
-        self.folder = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=parent))
+        try:
+            self.folder = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=parent))
+        except OSError as error:
+            raise (
+                full_disk(parent) if error.errno in (errno.ENOSPC, errno.EDQUOT) else error
+            ) from None
         self.lock_fd = os.open(self.folder, os.O_RDONLY)
         with suppress(OSError):  # Some file systems have no locks.
             fcntl.flock(self.lock_fd, fcntl.LOCK_SH)
@@ -36,6 +42,9 @@ class Scratch:
         self.channel = self.folder / "channel"
         self.channel.mkdir()
         self._jobs = 0
+
+    def is_full(self) -> bool:
+        return _is_full(str(self.folder))
 
     def job_folder(self) -> Path:
         """A new empty folder. Its name is short, since a socket's path must fit in 108 bytes."""
@@ -59,7 +68,7 @@ class Scratch:
 
 
 def _best_parent() -> tuple[str, str]:
-    """The first place on a local disk; else on any disk; else in memory."""
+    """The first place with room on a local disk; else on any disk; else in memory."""
     chosen = os.environ.get("FORERUN_SCRATCH")
     home = os.path.expanduser("~")
     usual = [os.environ.get("TMPDIR"), "/var/tmp", "/tmp", f"{home}/.cache", home]
@@ -76,7 +85,18 @@ def _best_parent() -> tuple[str, str]:
             f"{chosen or '/var/tmp, /tmp or your home'}.",
             "Set FORERUN_SCRATCH to a folder on a local disk.",
         )
-    return min(places, key=lambda place: (place[1] not in _HOLDS_OVERLAYS, place[1] in _IN_MEMORY))
+    places.sort(key=lambda place: (place[1] in _IN_MEMORY, place[1] not in UPPER_LAYERS))
+    for path, file_system in places:
+        _sweep(path)
+        if not _is_full(path):
+            return path, file_system
+    raise full_disk(places[0][0])
+
+
+def _is_full(folder: str) -> bool:
+    disk = os.statvfs(folder)
+    few_files = disk.f_files and disk.f_favail < _LEAST_FREE_FILES  # Btrfs has no such count.
+    return bool(few_files or (disk.f_blocks and disk.f_bavail * disk.f_frsize < _LEAST_FREE_BYTES))
 
 
 def _sweep(parent: str) -> None:

@@ -1,5 +1,6 @@
 """A sandbox in which jobs are tried, one after another."""
 
+import errno
 import os
 from contextlib import ExitStack, closing
 from dataclasses import replace
@@ -11,17 +12,17 @@ from forerun.domain.files import FileUse
 from forerun.domain.workload import Limits, Policy, Workload
 from forerun.sandbox.backends import (
     BACKENDS,
+    WITHOUT_A_SANDBOX,
     Backend,
     BackendStatus,
     diagnose,
     open_scratch,
-    try_backend,
 )
 from forerun.sandbox.ceilings import Ceilings, protective_ceilings
 from forerun.sandbox.command import check_command, exec_error, through_shell
 from forerun.sandbox.helper.protocol import JobSpec
 from forerun.sandbox.job import Job, Outcome
-from forerun.sandbox.launch import SetUpError
+from forerun.sandbox.launch import SetUpError, full_disk
 from forerun.telemetry.gpu import limit_gpus
 
 __all__ = ["Job", "Outcome", "Sandbox"]
@@ -31,7 +32,8 @@ class Sandbox:
     """Runs jobs so that nothing they do outlasts them. Leaving the context ends and clears all.
 
     `channel` is the one folder that jobs and the caller share, under the same path. `ceilings`
-    replaces the protective limits, and `landlock_abi` makes Landlock act as on an older kernel.
+    replaces the protective limits. `landlock_abi` and `overlays` make it act as on an older kernel.
+    `backend` is the one to be tried next, and so after a start the one that worked.
     `files` gathers what the jobs opened, where the policy keeps a history.
     """
 
@@ -45,6 +47,7 @@ class Sandbox:
         *,
         ceilings: Ceilings | None = None,
         landlock_abi: int | None = None,
+        overlays: bool = True,
         io_bytes_s: int | None = None,
     ) -> None:
         self.files = FileUse()
@@ -52,9 +55,10 @@ class Sandbox:
         self._limits = limits
         self._ceilings = ceilings
         self._landlock_abi = landlock_abi
+        self._overlays = overlays
         self._io_bytes_s = io_bytes_s
         self._untried = list(BACKENDS) if policy.sandbox == "auto" else [policy.sandbox]
-        self._failures: list[BackendStatus] = []
+        self.failures: list[BackendStatus] = []
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
@@ -87,28 +91,26 @@ class Sandbox:
                         raise exec_error(workload, error.errno) from error
                     script = replace(workload, command=command)
                     return self.start(script, timeout_s=timeout_s, sample=sample)
+                if error.errno in (errno.ENOSPC, errno.EDQUOT) and self._scratch.is_full():
+                    raise full_disk(str(self._scratch.folder.parent)) from error
                 if error.step in ("cwd", "stdin", "cgroup") or self.backend == "none":
                     message = f"The job could not be started ({error})."
                     raise ForerunError("sandbox_failed", message) from error
-                # A backend that works for `true` may still fail on this job's working folder.
-                self._failures.append(diagnose(self.backend, error))
+                self.failures.append(diagnose(self.backend, error))
                 self._choose_backend()
             else:
-                self._cleanup.callback(job.finish)
+                self._cleanup.callback(job.close)
                 return job
 
     def _choose_backend(self) -> None:
-        while self._untried:
+        if self._untried:
             self.backend = self._untried.pop(0)
-            if self.backend == "none" or (status := try_backend(self.backend, self._scratch)).works:
-                return
-            self._failures.append(status)
-        causes = "".join(f"\n{s.backend}: {s.reason} {s.remedy}" for s in self._failures)
+            return
+        causes = "".join(f"\n{s.backend}: {s.reason} {s.remedy}" for s in self.failures)
         raise ForerunError(
             "no_sandbox",
             f"The job was not tried, because it can't be isolated here.{causes}\n"
-            "With --sandbox none it is tried anyway, and may overwrite real files with "
-            "half-made results.",
+            + WITHOUT_A_SANDBOX,
         )
 
     def _spec(self, workload: Workload, sample: Path | None) -> JobSpec:
@@ -133,6 +135,7 @@ class Sandbox:
             channel=str(self.channel),
             procs_files=(),
             landlock_abi=self._landlock_abi,
+            overlays=self._overlays,
             substitutes=tuple(substitutes),
             stdin=str(workload.stdin or os.devnull),
         )

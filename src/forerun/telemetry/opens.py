@@ -27,12 +27,16 @@ _MOST_PROCESSES = 16
 
 
 class FileWatch:
-    """Make it before the job starts. A sandboxed job sees each path at `root` + `prefix` + path."""
+    """Make it before the job starts.
 
-    def __init__(self, workload: Workload, *, root: str = "", prefix: str = "") -> None:
+    A sandboxed job's files lie at `root` + their path, or once it has changed them at `copies` +
+    their path.
+    """
+
+    def __init__(self, workload: Workload, *, root: str = "", copies: str = "") -> None:
         self._use = FileUse()
-        self._prefix = prefix
-        self._view = root + prefix
+        self._copies = copies
+        self._view = root
         self._folders: dict[int, str] = {}
         self._counts: Counter[int] = Counter()
         self._cwd = os.path.realpath(workload.cwd)
@@ -62,12 +66,26 @@ class FileWatch:
         if self._thread:
             self._thread.join()
         self._drain()
+        self._note_copies()
         if self._inotify:
             self._inotify.close()
         if self._cwd_fd is not None:
             os.close(self._cwd_fd)
         self._inotify = self._cwd_fd = None
         return self._use
+
+    def _note_copies(self) -> None:
+        walk = os.walk(self._copies) if self._copies else ()
+        made = (
+            os.path.join(folder, name) for folder, inner, files in walk for name in inner + files
+        )
+        for copy in islice(made, _MOST_PATHS):
+            path = copy.removeprefix(self._copies)
+            with suppress(OSError):
+                status = os.lstat(copy)
+                changed = not stat.S_ISDIR(status.st_mode) and status.st_mtime_ns >= self._since_ns
+                if changed or not os.path.lexists(path):
+                    self._use.written.add(path)
 
     def _watch(self, pids: Callable[[], Iterable[int]]) -> None:
         began_s, look_s, age_s = time.monotonic(), 0.0, 0.0
@@ -118,7 +136,7 @@ class FileWatch:
         with suppress(OSError), os.scandir(f"/proc/{pid}/fd") as links:
             for link in islice(links, 256):
                 with suppress(OSError):
-                    path = os.readlink(link).removeprefix(self._prefix)
+                    path = os.readlink(link).removeprefix(self._copies)
                     readable = link.stat(follow_symlinks=False).st_mode & stat.S_IRUSR
                     (paths if readable else self._use.written).add(path)
-        self._use.seen |= {p.removeprefix(self._prefix) for p in paths if p.startswith("/")}
+        self._use.seen |= {p.removeprefix(self._copies) for p in paths if p.startswith("/")}

@@ -164,6 +164,12 @@ def residents(processes: Iterable[Process]) -> dict[int, Resident]:
     return found
 
 
+def own_cpu_s(pid: int) -> float | None:
+    """Without its children's. None if it is gone."""
+    entry = _read_stat(pid)
+    return (int(entry[1][11]) + int(entry[1][12])) * _TICK_S if entry else None
+
+
 def _read_stat(pid: int) -> tuple[int, list[str]] | None:
     # The fields after the command's name, which may itself hold spaces and brackets.
     stat = read_text(f"/proc/{pid}/stat").rpartition(")")[2].split()

@@ -147,6 +147,7 @@ def _wall(attempt: Attempt, wall_s: float, extra: Cost, doubts: list[Doubt]) -> 
         low_s *= max(1 - CHURN_COST * extra.churn_s / wall_s, 0.1)
     if Code.MACHINE_BUSY in codes:
         low_s *= 1 - lost_share(attempt.outcome)
+    low_s *= 1 - attempt.outcome.guarded_share
     if Code.PARALLEL_WORK in codes:
         low_s = min(low_s, seen.wall_s)
     if Code.COUNTER_NOT_MOVED in codes or (not attempt.finished and not attempt.trace.leapt()):

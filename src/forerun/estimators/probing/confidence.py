@@ -46,8 +46,11 @@ def measured_doubts(outcome: Outcome) -> list[Doubt]:
     """The meter's and the sandbox's warnings."""
     lost = lost_share(outcome)
     busy: Level = "low" if lost > VERY_BUSY else "high" if lost < HARDLY_BUSY else "medium"
+    levels: dict[str, Level] = {Code.MACHINE_BUSY: busy}
+    if outcome.guarded_share > VERY_BUSY:
+        levels[Code.SANDBOX_OVERHEAD] = "low"
     return [
-        Doubt(busy if notice.code == Code.MACHINE_BUSY else notice.at_best, notice)
+        Doubt(levels.get(notice.code, notice.at_best), notice)
         for notice in outcome.measurement.warnings
     ]
 

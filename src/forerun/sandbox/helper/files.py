@@ -1,9 +1,12 @@
 """Listing, copying and removing files, without the start-up cost of shutil."""
 
+import errno
 import os
 import stat
 from contextlib import suppress
 from itertools import islice
+
+from forerun.sandbox.helper import kernel
 
 SMALL_FILE_BYTES = 2**20
 
@@ -17,22 +20,22 @@ def entries(folder: str, *, most: int | None = None) -> list[os.DirEntry[str]]:
         return []
 
 
-def resolve(path: str) -> str:
-    """Where an existing path leads. The kernel finds it ten times as fast as os.path.realpath."""
-    fd = os.open(path, os.O_PATH)
+def may_write(path: str) -> bool:
+    """By its permissions, even where we have mounted it read-only."""
     try:
-        return os.readlink(f"/proc/self/fd/{fd}")
-    finally:
-        os.close(fd)
+        kernel.check_access(path, os.W_OK)
+    except OSError as error:
+        return error.errno == errno.EROFS
+    return True
 
 
 def copy_file(source: str, target: str, *, content: bool = True) -> None:
     """Make a new file with the mode and times of `source`. Times keep bytecode caches valid."""
-    with open(source, "rb", buffering=0) as old, open(target, "xb") as new:
-        while content and (block := old.read(2**18)):
+    with open(source if content else os.devnull, "rb", 0) as old, open(target, "xb") as new:
+        while block := old.read(2**18):
             new.write(block)
     status = os.stat(source)
-    copy_times_and_mode(status, target, also=stat.S_IWUSR if os.access(source, os.W_OK) else 0)
+    copy_times_and_mode(status, target, also=stat.S_IWUSR if may_write(source) else 0)
 
 
 def copy_times_and_mode(status: os.stat_result, target: str, *, also: int = 0) -> None:

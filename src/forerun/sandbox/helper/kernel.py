@@ -19,6 +19,8 @@ _HARMLESS_CAPABILITIES = sum(1 << bit for bit in (0, 1, 3, 4, 5, 6, 7, 10, 14))
 _libc = ctypes.CDLL(None, use_errno=True)
 _libc.syscall.restype = ctypes.c_long
 
+_libc.ptrace.argtypes = (ctypes.c_long,) * 4
+
 Argument = int | str | bytes | bytearray | None
 
 
@@ -26,9 +28,24 @@ def syscall(number: int, *arguments: Argument) -> int:
     """Make a system call. The kernel may write to a bytearray."""
     result: int = _libc.syscall(ctypes.c_long(number), *map(_to_c, arguments))
     if result < 0:
-        code = ctypes.get_errno()
-        raise OSError(code, os.strerror(code))
+        raise _last_error()
     return result
+
+
+def ptrace(request: int, tid: int, address: int, data: int) -> None:
+    """Apart from `syscall`, since a traced job waits for several of these at each of its calls."""
+    if _libc.ptrace(request, tid, address, data) < 0:
+        raise _last_error()
+
+
+def _last_error() -> OSError:
+    code = ctypes.get_errno()
+    return OSError(code, os.strerror(code))
+
+
+def check_access(path: str, mode: int) -> None:
+    """Like `os.access`, but it raises the reason."""
+    syscall(269 if X86_64 else 48, -100, path, mode)  # faccessat, AT_FDCWD
 
 
 def address_of(buffer: bytearray) -> int:
@@ -54,8 +71,13 @@ def switch_root(folder: str) -> None:
     """Make a mount the root, and let go of the old one."""
     os.chdir(folder)
     syscall(155 if X86_64 else 41, ".", ".")  # pivot_root
-    syscall(166 if X86_64 else 39, ".", 2)  # umount2, MNT_DETACH
+    detach(".")
     os.chdir("/")
+
+
+def detach(point: str) -> None:
+    """Unmount a mount and those beneath it."""
+    syscall(166 if X86_64 else 39, point, 2)  # umount2, MNT_DETACH
 
 
 def may_mount() -> bool:

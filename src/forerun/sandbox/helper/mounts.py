@@ -6,6 +6,11 @@ from forerun.sandbox.helper import kernel
 
 MS_RDONLY, MS_NOSUID, MS_NODEV, MS_NOEXEC, MS_REMOUNT = 1, 2, 4, 8, 32
 MS_BIND, MS_REC, MS_UNBINDABLE, MS_PRIVATE = 1 << 12, 1 << 14, 1 << 17, 1 << 18
+MS_SLAVE = 1 << 19
+# Only these are known to bear an overlay. Others may accept one and then fail its reads, and GPFS
+# can panic the node.
+UPPER_LAYERS = ("ext2", "ext3", "ext4", "xfs", "btrfs", "f2fs", "zfs", "bcachefs", "tmpfs")
+LOWER_LAYERS = (*UPPER_LAYERS, "overlay", "ramfs", "rootfs", "squashfs", "erofs", "iso9660")
 
 
 def mount_table() -> dict[str, str]:
@@ -41,7 +46,7 @@ def bind_read_only(source: str, target: str, table: dict[str, str]) -> None:
     make_read_only(target)
     for point, kind in table.items():
         if point != source and is_within(point, source) and kind != "autofs":
-            inner = target + point[len(source) :]
+            inner = target + point[len(source.rstrip("/")) :]
             if os.path.exists(inner) and not os.statvfs(inner).f_flag & os.ST_RDONLY:
                 make_read_only(inner)
 

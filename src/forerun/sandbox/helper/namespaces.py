@@ -1,28 +1,42 @@
 """The namespaces backend: the job gets its own files, processes, network and IPC."""
 
 import _socket
+import errno
 import fcntl
 import os
 import struct
 from contextlib import suppress
+from typing import NamedTuple
 
-from forerun.sandbox.helper import kernel, mounts, rename_guard, socket_guard
+from forerun.sandbox.helper import kernel, mounts, rename_guard, seccomp, socket_guard
 from forerun.sandbox.helper.confinement import Confinement
 from forerun.sandbox.helper.devices import device_paths
-from forerun.sandbox.helper.files import copy_file
+from forerun.sandbox.helper.files import copy_file, entries
 from forerun.sandbox.helper.overlays import OverlayTree
-from forerun.sandbox.helper.protocol import JobSpec, SetUpStep
+from forerun.sandbox.helper.protocol import JobSpec, SetUpStep, StepError
 
 NEW_MOUNTS, _NEW_UTS, _NEW_IPC = 0x20000, 0x4000000, 0x8000000
 _NEW_USERS, NEW_PIDS, _NEW_NETWORK = 0x10000000, 0x20000000, 0x40000000
 _SIOCSIFFLAGS, _IFF_UP = 0x8914, 1
+_MOST_SHARED_ENTRIES = 2000
 _PLAIN = mounts.MS_NOSUID | mounts.MS_NODEV
 
 
-def enter(spec: JobSpec) -> bool:
-    """Make the namespaces; the next child is their first process. True if we are really root."""
+class Entered(NamedTuple):
+    privileged: bool  # really root, with no user namespace
+    own_network: bool
+
+
+def enter(spec: JobSpec) -> Entered:
+    """Make the namespaces. The next child is their first process."""
     flags = NEW_MOUNTS | _NEW_UTS | _NEW_IPC | NEW_PIDS
-    return unshare(flags if spec.network else flags | _NEW_NETWORK)
+    if not spec.network:
+        try:
+            return Entered(unshare(flags | _NEW_NETWORK), own_network=True)
+        except StepError as error:  # Some sites allow all namespaces but the network's.
+            if error.args[:2] not in (("unshare", errno.ENOSPC), ("unshare", errno.EINVAL)):
+                raise
+    return Entered(unshare(flags), own_network=False)
 
 
 def unshare(flags: int) -> bool:
@@ -43,46 +57,95 @@ def unshare(flags: int) -> bool:
 class Namespaces(Confinement):
     """Made in the first process, which it moves into the job's file tree."""
 
-    def __init__(self, spec: JobSpec, *, privileged: bool) -> None:
+    def __init__(self, spec: JobSpec, entered: Entered) -> None:
         super().__init__(spec)
-        tree = _build_root(spec, privileged=privileged)
+        with SetUpStep("mount"):  # As a slave, we still get what an automounter mounts.
+            kernel.mount(None, "/", None, mounts.MS_REC | mounts.MS_SLAVE)
+        table = mounts.mount_table()
+        with SetUpStep("overlay"):
+            tree = _overlays(spec, privileged=entered.privileged) if spec.overlays else None
+        root = tree.root if tree else _read_only_tree(spec, table)
+        _mount_kernel_folders(root, table)
+        with SetUpStep("devices"):
+            _show_shared_memory(root, tree)
+        with SetUpStep("root"):
+            if tree:
+                os.makedirs(root + spec.channel, exist_ok=True)
+                mounts.bind(spec.channel, root + spec.channel)
+                for path, substitute in spec.substitutes:
+                    _substitute(substitute, root + path)
+            if entered.own_network:
+                _name_this_host(root, f"{spec.folder}/hosts")
+            kernel.switch_root(root)
+        if entered.own_network:
+            with SetUpStep("loopback"):
+                _raise_loopback()
+        internet = spec.network or entered.own_network
+        if not tree:
+            self.redirect_files(in_namespaces=True, internet=internet)
+            return
+        self.traced = not seccomp.has_notices()
         self.rules |= rename_guard.rules()
         self.judges |= rename_guard.judges()
         # Abstract sockets belong to the network, and socket files stay alive in a bind mount.
-        if spec.network or tree.shows_live_sockets:
+        if not entered.own_network or tree.shows_live_sockets:
             self.needs_filter = True
             self.rules |= socket_guard.rules()
-            self.judges |= socket_guard.SocketGuard(_is_private, internet=True).judges()
+            self.judges |= socket_guard.SocketGuard(_is_own_socket, internet=internet).judges()
 
 
-def _is_private(socket_file: str) -> bool:
-    return not os.statvfs(socket_file).f_flag & os.ST_RDONLY
+def _is_own_socket(call: seccomp.Syscall, name: str) -> bool:
+    return not os.statvfs(call.absolute(name)).f_flag & os.ST_RDONLY
 
 
-def _build_root(spec: JobSpec, *, privileged: bool) -> OverlayTree:
-    with SetUpStep("mount"):
-        kernel.mount(None, "/", None, mounts.MS_REC | mounts.MS_PRIVATE)
-    with SetUpStep("overlay"):
-        tree = OverlayTree(spec, privileged=privileged)
+def _overlays(spec: JobSpec, *, privileged: bool) -> OverlayTree | None:
+    """None if a tracer has to do their work, since some of the user's files can't have one."""
+    tree = OverlayTree(spec, privileged=privileged)
+    try:
         tree.build()
-    with SetUpStep("proc"):
-        _mount_proc(tree.root + "/proc")
-    with SetUpStep("devices"):
-        mounts.bind_read_only("/sys", tree.root + "/sys", tree.table)
-        mount_devices(tree.root)
-        tree.show_shared_memory()
-    with SetUpStep("root"):
-        os.makedirs(tree.root + spec.channel, exist_ok=True)
-        mounts.bind(spec.channel, tree.root + spec.channel)
-        for path, substitute in spec.substitutes:
-            _substitute(substitute, tree.root + path)
-        if not spec.network:
-            _name_this_host(tree.root, f"{spec.folder}/hosts")
-        kernel.switch_root(tree.root)
-    if not spec.network:
-        with SetUpStep("loopback"):
-            _raise_loopback()
+    except OSError:
+        from forerun.sandbox.helper.tracer import may_trace
+
+        kernel.detach(tree.root)
+        if may_trace():
+            return None
+        tree = OverlayTree(spec, privileged=privileged, lenient=True)
+        tree.build()
     return tree
+
+
+def _read_only_tree(spec: JobSpec, table: dict[str, str]) -> str:
+    """The real files, which the kernel keeps from any write that the tracer lets through."""
+    root, scratch = f"{spec.folder}/real", os.path.dirname(spec.folder)
+    with SetUpStep("mount"):
+        os.mkdir(root)
+        mounts.bind_read_only("/", root, table)
+        kernel.mount(scratch, root + scratch, None, mounts.MS_BIND)
+    return root
+
+
+def _mount_kernel_folders(root: str, table: dict[str, str]) -> None:
+    with SetUpStep("proc"):
+        _mount_proc(root + "/proc")
+    with SetUpStep("devices"):
+        mounts.bind_read_only("/sys", root + "/sys", table)
+        mount_devices(root)
+
+
+def _show_shared_memory(root: str, tree: OverlayTree | None) -> None:
+    """Keep data that was staged in /dev/shm visible."""
+    found = [entry for entry in entries("/dev/shm") if not entry.name.startswith("sem.")]
+    for entry in sorted(found, key=lambda entry: not entry.is_dir())[:_MOST_SHARED_ENTRIES]:
+        with suppress(OSError):  # Gone, or another user's.
+            if not os.access(entry.path, os.R_OK):
+                continue
+            if tree:
+                tree.add(entry.path)
+            elif entry.is_symlink():
+                os.symlink(os.readlink(entry.path), root + entry.path)
+            elif entry.is_dir() or entry.is_file():
+                (os.mkdir if entry.is_dir() else os.mknod)(root + entry.path)
+                mounts.bind_read_only(entry.path, root + entry.path, {})
 
 
 def _substitute(source: str, target: str) -> None:

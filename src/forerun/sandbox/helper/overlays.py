@@ -12,27 +12,30 @@ from contextlib import suppress
 
 from forerun.sandbox.helper import kernel, mounts
 from forerun.sandbox.helper.files import SMALL_FILE_BYTES, copy_file, copy_times_and_mode, entries
-from forerun.sandbox.helper.mounts import is_within
+from forerun.sandbox.helper.mounts import LOWER_LAYERS, UPPER_LAYERS, is_within
 from forerun.sandbox.helper.protocol import JobSpec
 
 KERNEL_FOLDERS = ("/proc", "/sys", "/dev")
 _WITHOUT_SOCKETS = ("vfat", "exfat", "squashfs", "iso9660", "proc", "sysfs", "rpc_pipefs")
-# These may accept an overlay and then fail its reads. GPFS can panic the node.
-_NEVER_OVERLAID = ("gpfs", "lustre", "panfs", "dpc", "ecryptfs")
+# A job has no files of its own in the mounts here, such as the EFI partition or a desktop's.
+_SYSTEM_FOLDERS = ("/boot", "/efi", "/run", "/snap", "/var/lib", "/var/snap", "/usr/lib/wsl")
 _MOST_OVERLAYS = 200  # Past this, folders that the job has no known use for are read-only.
 _MOST_ENTRIES_SEARCHED = 2000
 _MOST_COPIED_BYTES = 64 * 2**20
 
 
 class OverlayTree:
-    """Builds the tree at `root`."""
+    """Builds the tree at `root`. It fails where the job might write to a folder that can have no
+    overlay; if `lenient`, only where that is the working folder, and others are read-only."""
 
-    def __init__(self, spec: JobSpec, *, privileged: bool) -> None:
-        self.root = f"{spec.folder}/root"
+    def __init__(self, spec: JobSpec, *, privileged: bool, lenient: bool = False) -> None:
+        self._folder = f"{spec.folder}/{'lenient' if lenient else 'layers'}"
+        self.root = f"{self._folder}/root"
         self.table = mounts.mount_table()
         self.shows_live_sockets = False
         self._spec = spec
         self._privileged = privileged
+        self._lenient = lenient
         self._count = 0
         self._copied_bytes = 0
         self._wanted = _likely_written(spec)
@@ -40,14 +43,9 @@ class OverlayTree:
         self._seeds = [] if privileged else self._wanted + _foreign_beneath(spec.cwd)
 
     def build(self) -> None:
-        os.mkdir(self.root)
+        os.makedirs(self.root)
         mounts.bind(self.root, self.root)  # pivot_root wants a mount point.
         self._show("/")
-
-    def show_shared_memory(self) -> None:
-        """Keep data that was staged in /dev/shm visible, where the job names it."""
-        for name in {p.split("/")[3] for p in self._wanted if p.startswith("/dev/shm/")}:
-            self._add(f"/dev/shm/{name}")
 
     def _show(self, folder: str) -> None:
         beneath = [p for p in self.table if p != folder and is_within(p, folder)]
@@ -64,7 +62,7 @@ class OverlayTree:
             return
         for point in beneath:
             if not any(point != other and is_within(point, other) for other in beneath):
-                self._add(point, exists=True)
+                self.add(point, exists=True)
 
     def _rebuild(self, folder: str, beneath: list[str], *, automatic: bool) -> None:
         # Looking into an automounter's folder would mount everything that it lists.
@@ -73,11 +71,14 @@ class OverlayTree:
             if path != folder and is_within(path, folder):
                 names.add(path[len(folder) :].lstrip("/").partition("/")[0])
         for name in sorted(names):
-            self._add(os.path.join(folder, name))
+            self.add(os.path.join(folder, name))
         copy_times_and_mode(os.stat(folder), self.root + folder, also=stat.S_IRWXU)
 
-    def _add(self, path: str, *, exists: bool = False) -> None:
+    def add(self, path: str, *, exists: bool = False) -> None:
+        """Show one of the host's files or folders in the tree."""
         target = self.root + path
+        if self.table.get(path) == "autofs" and self._matters(path):  # It would look empty.
+            raise OSError(errno.EMEDIUMTYPE, f"{path} is on autofs")
         if path in KERNEL_FOLDERS or (self.table.get(path) == "autofs" and not self._needs(path)):
             os.makedirs(target, exist_ok=True)
             return
@@ -99,13 +100,23 @@ class OverlayTree:
     def _needs(self, folder: str) -> bool:
         return any(is_within(path, folder) for path in self._wanted)
 
+    def _matters(self, folder: str) -> bool:
+        """Whether the job should be traced, so that it can use this folder as it really would."""
+        if self._lenient or any(is_within(folder, other) for other in KERNEL_FOLDERS):
+            return False
+        if self.table.get(folder) != "autofs" and os.statvfs(folder).f_flag & os.ST_RDONLY:
+            return False
+        if any(is_within(folder, other) for other in _SYSTEM_FOLDERS):
+            return self._needs(folder)
+        return True
+
     def _cover(self, folder: str) -> None:
         target = self.root + folder
         if self._count < _MOST_OVERLAYS or self._needs(folder):
             try:
                 self._overlay(folder, target)
             except OSError:
-                if is_within(self._spec.cwd, folder):
+                if is_within(self._spec.cwd, folder) or self._matters(folder):
                     raise
             else:
                 return
@@ -114,11 +125,11 @@ class OverlayTree:
         self.shows_live_sockets |= self.table.get(folder) not in _WITHOUT_SOCKETS
 
     def _overlay(self, folder: str, target: str) -> None:
-        for layer in (folder, os.path.realpath(self._spec.folder)):
-            if (kind := mounts.file_system_of(layer, self.table)) in _NEVER_OVERLAID:
+        for layer, known in ((folder, LOWER_LAYERS), (self._folder, UPPER_LAYERS)):
+            if (kind := mounts.file_system_of(layer, self.table)) not in known:
                 raise OSError(errno.EMEDIUMTYPE, f"{layer} is on {kind}")
         self._count += 1
-        upper, work = (f"{self._spec.folder}/{part}{self._count}" for part in ("upper", "work"))
+        upper, work = (f"{self._folder}/{part}{self._count}" for part in ("upper", "work"))
         os.mkdir(upper)
         os.mkdir(work)
         self._seed(folder, upper)

@@ -9,6 +9,7 @@ from forerun.sandbox.helper.seccomp import ALLOW, ASK, Bpf, Judge, Syscall
 _SIGNALS = ("kill", "tkill", "tgkill", "rt_sigqueueinfo", "rt_tgsigqueueinfo")
 _TUNING = (
     "prlimit64",
+    "process_vm_writev",
     "sched_setparam",
     "sched_setscheduler",
     "sched_setaffinity",
@@ -20,7 +21,8 @@ def rules() -> dict[str, Bpf]:
     ask, allow = seccomp.always(ASK), seccomp.always(ALLOW)
     # 0 is the caller or its group, and the job has a session of its own.
     by_pid = dict.fromkeys(_SIGNALS + _TUNING, seccomp.if_one_of(0, (0,), allow, ask))
-    return by_pid | {"setpriority": ask, "pidfd_send_signal": seccomp.refuse(errno.ENOSYS)}
+    refused = {"pidfd_send_signal": errno.ENOSYS, "ptrace": errno.EPERM}
+    return by_pid | {"setpriority": ask} | {n: seccomp.refuse(code) for n, code in refused.items()}
 
 
 def judges() -> dict[str, Judge]:

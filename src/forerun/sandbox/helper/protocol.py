@@ -2,11 +2,11 @@
 
 forerun                          supervisor
 JobSpec                ->        builds the job's view of the machine
-                       <-        READY, pid of the job's parent, prefix of the job's paths
+                       <-        READY, pid of the job's parent, folder of a traced job's copies
 GO                     ->        forks, confines the child, executes the command
                        <-        STARTED, time
 STOP (optional)        ->        kills the job
-                       <-        ENDED, exit code, time, rusage, the supervisor's own CPU time
+                       <-        ENDED, exit code, time, rusage, faults
 end of file            ->        kills what is left and exits
 
 FAILED (step, errno, text) can come in place of READY or STARTED. The end of file also comes when
@@ -18,6 +18,8 @@ import os
 from typing import Any, NamedTuple
 
 READY, GO, STARTED, STOP, ENDED, FAILED = range(6)
+# Faults: the ways in which a job can be shown something other than the truth. Each has a subject.
+UNREADABLE_PROCESS, TOO_LARGE_TO_COPY = "unreadable_process", "too_large_to_copy"
 
 
 class JobSpec(NamedTuple):
@@ -34,6 +36,7 @@ class JobSpec(NamedTuple):
     landlock_abi: int | None  # None: the newest that the kernel has
     substitutes: tuple[tuple[str, str], ...] = ()  # a real path, and what the job finds there
     stdin: str = os.devnull
+    overlays: bool = True  # False: trace the job, as where the kernel refuses them
 
 
 class StepError(Exception):

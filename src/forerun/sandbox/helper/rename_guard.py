@@ -5,10 +5,15 @@ import os
 from itertools import count
 
 from forerun.sandbox.helper import seccomp
-from forerun.sandbox.helper.file_guard import RENAMES, is_plain_rename
 from forerun.sandbox.helper.files import copy_file, copy_times_and_mode, remove_tree
-from forerun.sandbox.helper.seccomp import ASK, Bpf, Judge, Syscall
+from forerun.sandbox.helper.seccomp import ASK, AT, NAME, Bpf, Judge, Place, Syscall
 
+RENAMES: dict[str, tuple[Place, Place]] = {
+    "rename": (NAME, (None, 1)),
+    "renameat": (AT, (2, 3)),
+    "renameat2": (AT, (2, 3)),
+}
+NO_REPLACE = 1
 _serial = count()
 
 
@@ -22,17 +27,17 @@ def judges() -> dict[str, Judge]:
 
 def _judge(call: Syscall) -> int | None:
     try:
-        source, target = (call.path(*place).rstrip("/") for place in RENAMES[call.name])
+        source, target = (call.path(place).rstrip("/") for place in RENAMES[call.name])
         devices = {os.stat(os.path.dirname(path)).st_dev for path in (source, target)}
     except OSError:
         return None  # The kernel knows the right error.
     is_folder = os.path.isdir(source) and not os.path.islink(source)
     if len(devices) == 1 and not is_folder:
         return None
-    if not is_plain_rename(call):
+    if call.name == "renameat2" and call.integer(4):
         if os.path.lexists(target):
             return None  # An exchange, or a refusal to replace.
-        if call.integer(4) != 1:  # RENAME_NOREPLACE
+        if call.integer(4) != NO_REPLACE:
             return None
     try:
         os.rename(source, target)

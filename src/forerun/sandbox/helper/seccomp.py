@@ -10,7 +10,6 @@ import os
 import struct
 from collections.abc import Callable
 from contextlib import suppress
-from typing import NamedTuple
 
 from forerun.sandbox.helper import kernel
 from forerun.sandbox.helper.syscalls import NAMES, NUMBERS
@@ -23,9 +22,15 @@ _X32_CALLS = 0x40000000
 _NEW_LISTENER, _WAIT_KILLABLE = 1 << 3, 1 << 5
 _RECEIVE, _RESPOND, _CONTINUE = 0xC0502100, 0xC0182101, 1
 _SET_FLAGS, _SAME_CORE_WAKE_UP = 0x40082104, 1
-_PAGE_BYTES = 4096
+PATH_BYTES = 4096
+_TRACE = 0x7FF00000
 
 Bpf = list[tuple[int, int, int, int]]  # instructions of a filter
+
+
+Place = tuple[int | None, int]  # the arguments that hold a folder's descriptor, and a name in it
+NAME: Place = (None, 0)
+AT: Place = (0, 1)
 
 
 def always(action: int) -> Bpf:
@@ -47,8 +52,15 @@ def if_one_of(argument: int, values: tuple[int, ...], then: Bpf, otherwise: Bpf)
     return [(_LOAD, 0, 0, 16 + 8 * argument), *tests, *otherwise, *then]
 
 
-def install(rules: dict[str, Bpf]) -> int:
-    """Filter this process and its descendants. Returns the descriptor on which calls arrive."""
+def has_notices() -> bool:
+    """Before Linux 5.5 a call that came as a notice could not be let go on."""
+    major, minor = os.uname().release.replace("-", ".").split(".")[:2]
+    return (int(major), int(minor)) >= (5, 5)
+
+
+def install(rules: dict[str, Bpf], *, traced: bool) -> int | None:
+    """Filter this process and its descendants. Calls go to its tracer, or else arrive as notices
+    on the descriptor that is returned."""
     unknown = refuse(errno.ENOSYS)
     code: Bpf = [(_LOAD, 0, 0, 4), (_IF_EQUAL, 1, 0, _ARCHITECTURE), *unknown]
     code += [(_LOAD, 0, 0, 0), (_IF_AT_LEAST, 0, 1, _X32_CALLS), *unknown]
@@ -56,8 +68,13 @@ def install(rules: dict[str, Bpf]) -> int:
         if name in NUMBERS:
             code += [(_IF_EQUAL, 0, len(rule), NUMBERS[name]), *rule]
     code += always(ALLOW)
+    if traced:
+        code = [always(_TRACE)[0] if [line] == always(ASK) else line for line in code]
     program = bytearray(b"".join(struct.pack("HBBI", *line) for line in code))
     header = struct.pack("HP", len(code), kernel.address_of(program))
+    if traced:
+        kernel.syscall(NUMBERS["seccomp"], 1, 0, header)
+        return None
     try:
         # The second flag keeps a signal from failing a call that is being judged (Linux 5.19).
         listener = kernel.syscall(NUMBERS["seccomp"], 1, _NEW_LISTENER | _WAIT_KILLABLE, header)
@@ -68,12 +85,11 @@ def install(rules: dict[str, Bpf]) -> int:
     return listener
 
 
-class Syscall(NamedTuple):
+class Syscall:
     """A system call that is blocked until the supervisor answers."""
 
-    name: str
-    pid: int
-    arguments: tuple[int, ...]
+    def __init__(self, name: str, pid: int, arguments: tuple[int, ...]) -> None:
+        self.name, self.pid, self.arguments = name, pid, arguments
 
     def integer(self, argument: int) -> int:
         return ((self.arguments[argument] & 0xFFFFFFFF) ^ 0x80000000) - 0x80000000
@@ -85,18 +101,31 @@ class Syscall(NamedTuple):
         finally:
             os.close(fd)
 
-    def path(self, folder_argument: int | None, path_argument: int | None) -> str:
+    def text(self, argument: int) -> str:
+        try:
+            text, end, _ = self.read(self.arguments[argument], 256).partition(b"\0")
+            if not end:
+                text = self.read(self.arguments[argument], PATH_BYTES).partition(b"\0")[0]
+        except OSError as error:
+            raise OSError(errno.EFAULT if error.errno == errno.EIO else error.errno, "") from error
+        return os.fsdecode(text)
+
+    def path_of(self, fd: int) -> str:
+        """What one of the caller's descriptors is open on."""
+        try:
+            return os.readlink(f"/proc/{self.pid}/{'cwd' if fd == AT_FDCWD else f'fd/{fd}'}")
+        except FileNotFoundError:
+            raise OSError(errno.EBADF, os.strerror(errno.EBADF)) from None
+
+    def path(self, place: Place) -> str:
         """The absolute path that a descriptor and a name stand for, with no link resolved."""
-        address = 0 if path_argument is None else self.arguments[path_argument]
-        name = self.read(address, _PAGE_BYTES).partition(b"\0")[0] if address else b""
-        fd = AT_FDCWD if folder_argument is None else self.integer(folder_argument)
-        return self.absolute(os.fsdecode(name), fd)
+        fd = AT_FDCWD if place[0] is None else self.integer(place[0])
+        return self.absolute(self.text(place[1]), fd)
 
     def absolute(self, name: str, fd: int = AT_FDCWD) -> str:
         own = f"/proc/{self.pid}"
         if not name.startswith("/"):
-            base = os.readlink(f"{own}/cwd" if fd == AT_FDCWD else f"{own}/fd/{fd}")
-            return os.path.join(base, name) if name else base
+            return os.path.join(self.path_of(fd), name) if name else ""
         for alias, meant in (
             ("/proc/self/", f"{own}/"),
             ("/proc/thread-self/", f"{own}/"),
@@ -113,20 +142,27 @@ class Syscall(NamedTuple):
 Judge = Callable[[Syscall], int | None]
 
 
+def verdict_on(call: Syscall, judges: dict[str, Judge]) -> int | None:
+    """A call that can't be judged is refused."""
+    try:
+        return judges[call.name](call)
+    except OSError as error:
+        return error.errno or errno.EACCES
+    except RecursionError:
+        return errno.ENAMETOOLONG
+    except (KeyError, ValueError, OverflowError, struct.error):
+        return errno.EINVAL
+
+
 def answer(listener: int, judges: dict[str, Judge]) -> None:
-    """Judge one waiting call. One that can't be judged is refused."""
+    """Judge one call that has come as a notice."""
     notice = bytearray(80)
     try:
         fcntl.ioctl(listener, _RECEIVE, notice)
     except OSError:  # The caller died meanwhile.
         return
     key, pid, _, number, _, _, *arguments = struct.unpack("QIIiIQ6Q", notice)
-    try:
-        verdict = judges[NAMES[number]](Syscall(NAMES[number], pid, tuple(arguments)))
-    except OSError as error:
-        verdict = error.errno or errno.EACCES
-    except (ValueError, OverflowError, struct.error):
-        verdict = errno.EINVAL
+    verdict = verdict_on(Syscall(NAMES[number], pid, tuple(arguments)), judges)
     flags = _CONTINUE if verdict is None else 0
     with suppress(OSError):
         fcntl.ioctl(listener, _RESPOND, struct.pack("QqiI", key, 0, -(verdict or 0), flags))

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from forerun.sandbox.helper import family, seccomp
-from forerun.sandbox.helper.files import entries, resolve
+from forerun.sandbox.helper.files import entries
 from forerun.sandbox.helper.seccomp import ALLOW, ASK, Bpf, Judge, Syscall
 
 # Flags that mean nothing on a Unix socket. They mark the message that takes the filter's
@@ -37,10 +37,10 @@ def unix_path(address: bytes) -> str | None:
 
 
 class SocketGuard:
-    """`is_private` tells whether a socket file can only be the job's own."""
+    """`is_own` tells whether the socket file that a call names can only be the job's own."""
 
-    def __init__(self, is_private: Callable[[str], bool], *, internet: bool) -> None:
-        self._is_private = is_private
+    def __init__(self, is_own: Callable[[Syscall, str], bool], *, internet: bool) -> None:
+        self._is_own = is_own
         self._internet = internet
         self._own_inodes: set[str] = set()
 
@@ -58,8 +58,7 @@ class SocketGuard:
     def _judge_address(self, call: Syscall, address: bytes) -> int | None:
         kind = int.from_bytes(address[:2], "little")
         if path := unix_path(address):
-            path = resolve(call.absolute(path))
-            return None if self._is_private(path) else errno.ECONNREFUSED
+            return None if self._is_own(call, path) else errno.ECONNREFUSED
         if kind == _socket.AF_UNIX:
             return None if self._owns_abstract(address[2:]) else errno.ECONNREFUSED
         if self._internet or (kind == _socket.AF_UNSPEC and call.name == "connect"):

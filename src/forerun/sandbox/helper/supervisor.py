@@ -1,6 +1,7 @@
 """The process that holds one job: it confines it, reaps it, and kills it if forerun dies."""
 
 import _socket
+import _thread
 import errno
 import os
 import resource
@@ -13,9 +14,9 @@ from typing import NoReturn
 
 from forerun.sandbox.helper import family, kernel, namespaces, protocol, seccomp
 from forerun.sandbox.helper.confinement import Confinement
-from forerun.sandbox.helper.landlock import Landlock
 from forerun.sandbox.helper.protocol import JobSpec, SetUpStep, StepError
 from forerun.sandbox.helper.socket_guard import HANDOVER_FLAGS
+from forerun.sandbox.helper.traced import Traced
 
 _COMMANDS = 0
 
@@ -39,8 +40,8 @@ def main() -> NoReturn:
 def _supervise(spec: JobSpec, reports: int) -> None:
     with SetUpStep("cgroup"):
         cgroup_fds = [os.open(path, os.O_WRONLY) for path in spec.procs_files]
-    privileged = spec.backend == "namespaces" and namespaces.enter(spec)
-    confinement: Confinement | None = Landlock(spec) if spec.backend == "landlock" else None
+    entered = namespaces.enter(spec) if spec.backend == "namespaces" else None
+    confinement: Confinement | None = None if entered or spec.backend == "none" else Traced(spec)
     # The job's parent is a child of ours: the first process of the PID namespace if there is one,
     # and not charged for the CPU time of the set-up. If it dies, we end the job.
     kernel.prctl(kernel.PR_SET_CHILD_SUBREAPER, 1)
@@ -50,15 +51,21 @@ def _supervise(spec: JobSpec, reports: int) -> None:
         return
     kernel.prctl(kernel.PR_SET_CHILD_SUBREAPER, 1)
     host_pid = int(os.readlink("/proc/self"))
-    if spec.backend == "namespaces":
+    if entered:
         kernel.prctl(kernel.PR_SET_PDEATHSIG, signal.SIGKILL)
-        confinement = namespaces.Namespaces(spec, privileged=privileged)
-    protocol.send(reports, protocol.READY, host_pid, confinement.prefix if confinement else "")
+        confinement = namespaces.Namespaces(spec, entered)
+    protocol.send(reports, protocol.READY, host_pid, confinement.copies if confinement else "")
     if protocol.receive(_COMMANDS) != (protocol.GO,):
         return
     try:
-        job, listener = _spawn(spec, confinement, cgroup_fds, reports)
-        _serve(job, reports, listener, confinement.judges if confinement else {})
+        job, progress, link = _spawn(spec, confinement, cgroup_fds)
+        if confinement and confinement.traced:
+            _trace(job, progress, link, reports, confinement)
+        else:
+            passed = link.recvmsg(1, _socket.CMSG_SPACE(4))[1]
+            _report_start(progress, reports)
+            listener = int.from_bytes(passed[0][2], "little") if passed else None
+            _serve(job, reports, listener, confinement.judges if confinement else {})
     finally:
         _kill_all()
         if confinement:
@@ -66,17 +73,17 @@ def _supervise(spec: JobSpec, reports: int) -> None:
 
 
 def _spawn(
-    spec: JobSpec, confinement: Confinement | None, cgroup_fds: list[int], reports: int
-) -> tuple[int, int | None]:
-    """Start the job. Returns its pid, and the descriptor on which its calls come to be judged."""
+    spec: JobSpec, confinement: Confinement | None, cgroup_fds: list[int]
+) -> tuple[int, int, _socket.socket]:
+    """Start the job. Returns its pid, a pipe that tells of its start, and a socket to it."""
     progress, progress_in = os.pipe()  # Closed by a successful exec.
     ours, theirs = _socket.socketpair()
     if not (pid := os.fork()):
         try:
-            _prepare(confinement.spec if confinement else spec, cgroup_fds)
+            _prepare(spec, confinement, cgroup_fds)
             if confinement:
                 _confine(confinement, theirs)
-            _execute(confinement.spec if confinement else spec, progress_in)
+            _execute(spec, progress_in)
         except StepError as error:
             protocol.send(progress_in, protocol.FAILED, *error.args)
         except BaseException:
@@ -84,18 +91,22 @@ def _spawn(
         os._exit(127)
     os.close(progress_in)
     theirs.close()
-    passed = ours.recvmsg(1, _socket.CMSG_SPACE(4))[1]
+    return pid, progress, ours
+
+
+def _report_start(progress: int, reports: int) -> None:
     last: tuple[object, ...] = (protocol.FAILED, "start", 0, "the process died before its exec")
     while message := protocol.receive(progress):
         last = message
     protocol.send(reports, *last)
-    return pid, int.from_bytes(passed[0][2], "little") if passed else None
 
 
-def _prepare(spec: JobSpec, cgroup_fds: list[int]) -> None:
+def _prepare(spec: JobSpec, confinement: Confinement | None, cgroup_fds: list[int]) -> None:
     os.setsid()
     with SetUpStep("stdin"):
-        os.dup2(os.open(spec.stdin, os.O_RDONLY), 0)
+        substituted = confinement and spec.stdin in dict(spec.substitutes)
+        copies = confinement.copies if confinement and substituted else ""
+        os.dup2(os.open(copies + spec.stdin, os.O_RDONLY), 0)
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and exec keeps that.
         signal.signal(number, signal.SIG_DFL)
     with suppress(OSError), open("/proc/self/oom_score_adj", "w") as score:
@@ -110,13 +121,17 @@ def _prepare(spec: JobSpec, cgroup_fds: list[int]) -> None:
 
 def _confine(confinement: Confinement, supervisor: _socket.socket) -> None:
     confinement.restrict()
+    if confinement.traced:
+        supervisor.recv(1)  # Until it has attached.
     try:
-        listener = seccomp.install(confinement.rules).to_bytes(4, "little")
+        listener = seccomp.install(confinement.rules, traced=confinement.traced)
     except OSError as error:
         if confinement.needs_filter:
             raise StepError("seccomp", error) from error
         return
-    supervisor.sendmsg([b"."], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, listener)], HANDOVER_FLAGS)
+    if listener is not None:
+        rights = (_socket.SOL_SOCKET, _socket.SCM_RIGHTS, listener.to_bytes(4, "little"))
+        supervisor.sendmsg([b"."], [rights], HANDOVER_FLAGS)
 
 
 def _execute(spec: JobSpec, progress: int) -> None:
@@ -143,8 +158,7 @@ def _serve(job: int, reports: int, listener: int | None, judges: dict[str, secco
     for watched in (_COMMANDS, woken, listener):
         if watched is not None:
             poll.register(watched, select.POLLIN)
-    idle_cpu_s = time.process_time()
-    _reap(job, reports, idle_cpu_s)
+    _reap(job, reports)
     stopping = False
     while True:
         if stopping:  # Again after each death, for what was forked meanwhile.
@@ -152,7 +166,7 @@ def _serve(job: int, reports: int, listener: int | None, judges: dict[str, secco
         for fd, events in poll.poll():
             if fd == woken:
                 os.read(woken, 4096)
-                _reap(job, reports, idle_cpu_s)
+                _reap(job, reports)
             elif fd == listener and events & select.POLLIN:
                 seccomp.answer(fd, judges)
             elif fd == listener:
@@ -163,6 +177,47 @@ def _serve(job: int, reports: int, listener: int | None, judges: dict[str, secco
                 return
 
 
+def _trace(
+    job: int, progress: int, link: _socket.socket, reports: int, confinement: Confinement
+) -> None:
+    """Like `_serve`. This thread only ever waits for the job, and another for forerun."""
+    from forerun.sandbox.helper import tracer
+
+    with SetUpStep("ptrace"):
+        tracer.attach(job)
+    with suppress(BrokenPipeError):  # It has failed already, and `progress` says why.
+        link.send(b".")
+    most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))  # One for each process.
+    (dismissed := _thread.allocate_lock()).acquire()
+    over: list[bool] = []
+
+    def obey() -> None:
+        more = protocol.receive(_COMMANDS)
+        while not over:
+            family.kill_descendants()
+            time.sleep(0.002)
+        while more:
+            more = protocol.receive(_COMMANDS)
+        dismissed.release()
+
+    _thread.start_new_thread(obey, ())
+    tracing = tracer.Tracer(confinement.judges, confinement.faults)
+    started = False
+    with suppress(ChildProcessError):
+        while True:
+            pid, status, usage = tracing.step()
+            if pid != job or (started and os.WIFSTOPPED(status)):
+                continue
+            if not started and (tracer.is_exec(status) or not os.WIFSTOPPED(status)):
+                _report_start(progress, reports)
+                started = True
+            if not os.WIFSTOPPED(status):
+                _report_end(reports, status, usage, confinement.faults)
+    over.append(True)
+    dismissed.acquire()
+
+
 def _kill_all() -> None:
     with suppress(ChildProcessError):
         while True:
@@ -171,11 +226,16 @@ def _kill_all() -> None:
                 time.sleep(0.002)
 
 
-def _reap(job: int, reports: int, idle_cpu_s: float) -> None:
+def _reap(job: int, reports: int) -> None:
     with suppress(ChildProcessError):
         while (ended := os.wait4(-1, os.WNOHANG))[0]:
             if ended[0] == job:
-                code = os.waitstatus_to_exitcode(ended[1])
-                code = code if code >= 0 else 128 - code
-                usage = (tuple(ended[2]), time.process_time() - idle_cpu_s)
-                protocol.send(reports, protocol.ENDED, code, time.monotonic(), *usage)
+                _report_end(reports, ended[1], ended[2], {})
+
+
+def _report_end(
+    reports: int, status: int, usage: resource.struct_rusage, faults: dict[str, str]
+) -> None:
+    code = os.waitstatus_to_exitcode(status)
+    details = (time.monotonic(), tuple(usage), faults)
+    protocol.send(reports, protocol.ENDED, code if code >= 0 else 128 - code, *details)

@@ -19,7 +19,13 @@ socket:41:198 connect:42:203 bind:49:200 sendto:44:206 sendmsg:46:211 sendmmsg:3
 shmget:29:194 shmat:30:196 shmctl:31:195 semget:64:190 semop:65:193 semctl:66:191
 semtimedop:220:192 msgget:68:186 msgsnd:69:189 msgrcv:70:188 msgctl:71:187
 mq_open:240:180 mq_unlink:241:181 add_key:248:217 request_key:249:218 keyctl:250:219
-io_uring_setup:425:425 seccomp:317:277
+io_uring_setup:425:425 seccomp:317:277 prctl:157:167 ptrace:101:117 process_vm_writev:311:271
+stat:4 lstat:6 newfstatat:262:79 statx:332:291 statfs:137:43 access:21 faccessat:269:48
+faccessat2:439:439 readlink:89 readlinkat:267:78 getcwd:79:17 getdents:78 getdents64:217:61
+execve:59:221 execveat:322:281 inotify_add_watch:254:27 lseek:8:62 mmap:9:222 file_getattr:468:468
+getxattr:191:8 lgetxattr:192:9 listxattr:194:11 llistxattr:195:12 getxattrat:464:464
+listxattrat:465:465 mount:165:40 chroot:161:51 pivot_root:155:41 setns:308:268 open_tree:428:428
+move_mount:429:429 fsopen:430:430
 """
 _COLUMN = 1 if X86_64 else 2
 
