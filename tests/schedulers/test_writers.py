@@ -177,3 +177,22 @@ def test_threads_round_down_and_never_rise():
     assert set(thread_variables(2.9, {"MKL_NUM_THREADS": "64"}).values()) == {"2"}
     assert set(thread_variables(0.3, {}).values()) == {"1"}
     assert set(thread_variables(8, {"OMP_NUM_THREADS": "1"}).values()) == {"1"}
+
+
+@pytest.mark.parametrize(("version", "limit"), [(239, "-- timeout 100 job"), (252, "MaxSec=100")])
+def test_an_old_systemd_gets_its_time_limit_from_timeout(tmp_path, monkeypatch, version, limit):
+    (tmp_path / "systemd-run").write_text(f"#!/bin/sh\necho 'systemd {version} ({version}-1)'")
+    (tmp_path / "systemd-run").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+
+    text = written(plan(), "systemd", command=("job",))
+
+    assert limit in text and text.count("100") == 1
+
+
+def test_docker_on_a_jetson_gets_nvidias_runtime():
+    forecast = SimpleNamespace(gpus=[SimpleNamespace(name="NVIDIA Jetson AGX Orin Developer Kit")])
+
+    text = written(plan(gpus=1, forecast=forecast), "docker")
+
+    assert "--runtime=nvidia" in text and "--gpus" not in text

@@ -20,10 +20,17 @@ class Docker(Scheduler):
         flags.append(f"--memory-swap={memory}")  # or the job would swap as much again
         if plan.shared_memory_bytes:
             flags.append(f"--shm-size={whole_mib(max(plan.shared_memory_bytes, SHARED_BYTES))}m")
-        flags += [f"--gpus={plan.gpus}"] if plan.gpus else []
+        if plan.gpus:
+            flags.append("--runtime=nvidia" if _is_for_jetson(plan) else f"--gpus={plan.gpus}")
         flags += [f"--env={name}={value}" for name, value in plan.environment.items()]
         if not job.image:
             return " ".join(flags)
         flags += ["--interactive"] if job.stdin else []
         words = ["docker run --rm", *flags, shlex.quote(job.image), job.shell_line]
         return " ".join(words).strip()
+
+
+def _is_for_jetson(plan: Plan) -> bool:
+    """Docker refuses --gpus there. The names are the device tree's and NVML's."""
+    gpus = plan.forecast.gpus if plan.forecast else ()
+    return any(word in gpu.name for gpu in gpus for word in ("Jetson", "nvgpu"))
