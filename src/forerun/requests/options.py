@@ -162,7 +162,7 @@ class Options:
         "With --network, skip iterations even so. The job may upload wrong results.", setting=True)
     sandbox: SandboxChoice = option(
         "auto", one_of(get_args(SandboxChoice)), PROBING, "--sandbox WAY",
-        "auto (default), namespaces, landlock or none. With none the job changes real files.",
+        "auto (default), namespaces, landlock, ptrace or none, which changes real files.",
         setting=True)
 
     # Settings with no flag

@@ -38,7 +38,7 @@ caller.connect("\\0" + name)
 def try_in(folder: Path, backend: Backend, policy: Policy) -> BackendStatus:
     """A job lists the folder, writes there and at home, and talks over a socket of its own."""
     name = f".forerun-trial-{os.urandom(4).hex()}"
-    usual = dict.fromkeys(map(os.path.realpath, (folder, os.path.expanduser("~"), "/tmp")))
+    usual = dict.fromkeys(map(os.path.realpath, (str(folder), os.path.expanduser("~"), "/tmp")))
     places = [place for place in usual if os.access(place, os.R_OK | os.W_OK | os.X_OK)]
     count = len(os.listdir(folder)) if os.access(folder, os.R_OK) else 0
     command = (sys.executable, "-ISc", _JOB, name, str(count), *places)

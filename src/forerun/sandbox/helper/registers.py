@@ -46,7 +46,7 @@ class Registers:
         self._write(changes | ({_RESULT: self.number} if kernel.X86_64 else {}))
 
     def _write(self, changes: dict[int, int], number: int | None = None) -> None:
-        _words[:] = self._values
+        _words[:] = [*self._values]
         for at, value in changes.items():
             _words[at] = value
         if number is not None and kernel.X86_64:
