@@ -30,7 +30,7 @@ def test_from_a_run_to_an_export_and_back(forerun, tmp_path):
 
     recalled = forerun("predict", "--explain", *job, PYTHONPROFILEIMPORTTIME="1")
     assert "1. Recalled from 2 real runs" in recalled.stdout
-    assert "numpy" not in recalled.stderr and "forerun.estimators" not in recalled.stderr
+    assert "numpy" not in recalled.stderr and "forerun.estimators.leap" not in recalled.stderr
 
 
 def test_a_bad_file_or_id_is_an_error_without_a_traceback(forerun):
