@@ -63,7 +63,8 @@ def test_a_trace_that_names_another_file_shows_none_of_it(server, outside):
             "import glob, os, sys, time\nfor _ in range(3): time.sleep(0.2)\n"
             "(trace,) = glob.glob(os.environ['FORERUN_GUEST_CHANNEL'] + '/*.jsonl')\n"
             "import json; events = [json.loads(line) for line in open(trace)]\n"
-            "events = [e | {'file': sys.argv[1], 'line': 1} for e in events]\n"
+            "for *_, fields in events:\n"
+            "    if str(fields[0]).endswith('forger.py'): fields[:2] = sys.argv[1], 1\n"
             "os.rename(trace, trace + '.old')\n"
             "open(trace[:-6] + '1.jsonl', 'w').writelines(json.dumps(e) + '\\n' for e in events)\n"
             "os._exit(0)",

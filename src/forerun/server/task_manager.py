@@ -36,9 +36,8 @@ class TaskManager:
         self._watchers: dict[str, list[asyncio.Queue[Task]]] = {}
         self._queued: set[str] = set()
         self._turn = asyncio.Lock()
-        self._longer: dict[
-            EncodedRequest, str
-        ] = {}  # probes that are to go on, with their answers so far
+        # Probes that are to go on, with their answers so far.
+        self._longer: dict[EncodedRequest, str] = {}
         self._running: set[asyncio.Task[None]] = set()
         self._closing = False
 
