@@ -19,7 +19,7 @@ class Sampler:
     def resume(self) -> None:
         """The next stride starts here."""
         clock = self._clock
-        self._mark = clock.read(), clock.overhead.total_s, clock.skipped_s, self._misses.total_s
+        self._mark = clock.read(), clock.overhead.now_s(), clock.skipped_s, self._misses.total_s
 
     def record(self, position: int) -> Stride:
         """It has ended, with `position` iterations behind us."""
