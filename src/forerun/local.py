@@ -46,7 +46,10 @@ def runs(
 ) -> Iterator[Measurement]:
     workload = workload_from(arguments["command"], arguments.get("cwd"), arguments.get("env"))
     request = request_from(arguments, workload)
-    with Engine() as engine:
+    from forerun.config import home
+    from forerun.history.run_store import RunStore
+
+    with RunStore(home()) as store, Engine(store) as engine:
         if request.options.deadline:
             from forerun.planning import planner
 

@@ -36,6 +36,8 @@ def _stored_file(path: str) -> str | None:
     reserved = real.parent == folder and re.search(r"\.(sqlite(-\w+)?|reserve)$", real.name)
     if reserved or any(_is_same(path, database) for database in folder.glob("*.sqlite")):
         return "forerun's history"
+    if real.parent == folder / "pending":
+        return "a record that waits for forerun's history"
     if real.parent == folder / "machines":
         return "a stored machine profile"
     return "forerun's settings" if real == settings_path().resolve() else None

@@ -3,7 +3,7 @@
 import signal
 import time
 from collections.abc import Callable
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import AbstractContextManager, ExitStack, suppress
 from dataclasses import replace
 
 from forerun.domain.errors import ForerunError, UsageError
@@ -28,6 +28,7 @@ from forerun.telemetry.opens import FileWatch
 
 Countdown = Callable[[Callable[[], RunStatus]], AbstractContextManager[None]]
 Expectation = tuple[Forecast | None, Basis | None, bool]
+MOST_DELAY_S = 0.3  # for a probe in the background to step aside
 LEAST_DRIFT_S = 1.0
 LONE_DISAGREE = 1.5  # One probe or run is itself noisy.
 _TIMED_OUT = (124, 128 + signal.SIGXCPU, 128 + signal.SIGALRM)
@@ -37,12 +38,17 @@ def run_and_learn(
     request: ForecastRequest, history: JobHistory, countdown: Countdown | None
 ) -> Measurement:
     """`countdown` is entered while the job runs, and can ask how that goes."""
-    forecast, *_ = expectation = _expectation(history)
+    expectation: Expectation = (None, None, False)
+    with suppress(Exception):  # Whatever a damaged history holds, the job must start.
+        expectation = _expectation(history)
+    forecast = expectation[0]
+    if history.store:
+        history.notices.clear()  # What matters now is whether the run's own record is kept.
     with ExitStack() as stack:
         watch = FileWatch(history.workload) if history.store else None
         if watch:
             stack.callback(watch.stop)
-            stack.enter_context(ProbeLocks(history.identity.host).in_front())
+            stack.enter_context(ProbeLocks(history.identity.host).in_front(MOST_DELAY_S))
 
         def started(meter: Meter) -> None:
             if watch:

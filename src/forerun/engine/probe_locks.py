@@ -12,17 +12,25 @@ from forerun.config import home
 STEP_ASIDE_S = 5.0
 
 
+def _shares(descriptor: int) -> bool:
+    with suppress(BlockingIOError):
+        fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        return True
+    return False
+
+
 class ProbeLocks:
     def __init__(self, host: str) -> None:
         self._folder, self._host = home() / "locks", host
 
     @contextmanager
-    def in_front(self) -> Iterator[None]:
+    def in_front(self, wait_s: float = STEP_ASIDE_S) -> Iterator[None]:
         with ExitStack() as stack:
             with suppress(OSError):  # With no locks, nothing runs in the background either.
                 stack.callback(os.close, wanted := self._open("wanted"))
-                fcntl.flock(wanted, fcntl.LOCK_SH)
-                until_s = time.monotonic() + STEP_ASIDE_S
+                until_s = time.monotonic() + wait_s
+                while not _shares(wanted) and time.monotonic() < until_s:
+                    time.sleep(0.01)
                 while self.is_held("behind") and time.monotonic() < until_s:
                     time.sleep(0.05)
             yield

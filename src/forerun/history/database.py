@@ -52,13 +52,22 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
 )
 
 
+def is_busy(error: Exception) -> bool:
+    """Whether it failed only because another process held the file."""
+    return str(getattr(error.__cause__ or error, "sqlite_errorname", "")).startswith("SQLITE_BUSY")
+
+
 class Database:
     """Keeps SQLite's rollback journal, since its write-ahead log is unsafe on a shared home."""
 
-    def __init__(self, home: Path, wait_s: float = LOCK_WAIT_S) -> None:
+    def __init__(self, home: Path, wait_s: float = LOCK_WAIT_S, *, read_only: bool = False) -> None:
         self.path = home / FILE_NAME
         self._reserve = home / RESERVE_NAME
         with self.explained():
+            if read_only:  # An earlier version reads as well, but for what its migration mends.
+                uri = f"{self.path.absolute().as_uri()}?mode=ro"
+                self.sql = sqlite3.connect(uri, timeout=wait_s, isolation_level=None, uri=True)
+                return
             home.mkdir(mode=0o700, parents=True, exist_ok=True)
             # Closing any descriptor of an existing file would drop this process's locks on it.
             with suppress(FileExistsError):
@@ -97,7 +106,7 @@ class Database:
             advice = "It is unchanged. Make room there, or set FORERUN_HOME to another folder."
             if damaged:
                 advice = "Move it aside to start a new one."
-            elif getattr(error, "sqlite_errorname", "").startswith("SQLITE_BUSY"):
+            elif is_busy(error):
                 advice = "Another process is using it."
             cause = getattr(error, "strerror", None) or error
             raise ForerunError(

@@ -1,15 +1,20 @@
 """The history's queries and changes."""
 
+import math
+import time
 from array import array
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from itertools import accumulate, pairwise
 from pathlib import Path
-from typing import Self, get_args
+from typing import Literal, Self, get_args
 
+from forerun.domain.errors import ForerunError
 from forerun.domain.files import Fingerprint
 from forerun.domain.history import Entry, Kind
 from forerun.domain.secrets import Scrubber
+from forerun.history import pending
 from forerun.history.database import LOCK_WAIT_S, Database
 from forerun.history.interface import Selection
 from forerun.history.rows import (
@@ -23,6 +28,7 @@ from forerun.history.rows import (
     unpack,
 )
 
+PENDING_WAIT_S = 2
 _NEWEST = "ORDER BY at_s DESC, rowid DESC"
 _EVICTABLE = "kind IN ('probe', 'answer')"
 _SUPERSEDED = """kind = 'probe' AND EXISTS (
@@ -65,11 +71,31 @@ def _clause(selection: Selection) -> tuple[str, list[object]]:
     return f"rowid IN ({latest}) AND command = ?", [*values, storable(selection.command)]
 
 
+def stored_form(
+    entry: Entry, marks: Fingerprint | None, scrubber: Scrubber
+) -> tuple[Row, pending.Packed]:
+    packed = None if marks is None else pack(marks)
+    return to_row(replace(entry, fingerprint=packed[0] if packed else None), scrubber), packed
+
+
 class Store:
-    def __init__(self, home: Path, wait_s: float = LOCK_WAIT_S) -> None:
+    """It first takes in the records that runs left waiting, unless `mode` is "plain" or "read"."""
+
+    def __init__(
+        self,
+        home: Path,
+        wait_s: float = LOCK_WAIT_S,
+        mode: Literal["whole", "plain", "read"] = "whole",
+    ) -> None:
         self.home = home
-        self._database = Database(home, wait_s)
+        self._database = Database(home, wait_s, read_only=mode == "read")
         self._sql = self._database.sql
+        if mode == "whole" and pending.waiting(home):
+            self._sql.execute(f"PRAGMA busy_timeout = {PENDING_WAIT_S * 1000}")
+            # They can wait on, and a history that takes no changes can still be read.
+            with suppress(ForerunError, OSError), pending.turn(home, PENDING_WAIT_S):
+                self.take_pending(None, math.inf)
+            self._sql.execute(f"PRAGMA busy_timeout = {round(wait_s * 1000)}")
 
     def __enter__(self) -> Self:
         return self
@@ -82,14 +108,33 @@ class Store:
         return int(self._rows("PRAGMA data_version")[0][0]) + self._sql.total_changes
 
     def add(self, entry: Entry, marks: Fingerprint | None, scrubber: Scrubber, limit: int) -> None:
-        packed = None if marks is None else pack(marks)
-        row = to_row(replace(entry, fingerprint=packed[0] if packed else None), scrubber)
+        self._insert([stored_form(entry, marks, scrubber)], limit)
 
+    def take_pending(self, limit: int | None, most_s: float) -> None:
+        """A record's file goes only once it is stored, and storing it twice does no harm."""
+        until_s, taken = time.monotonic() + most_s, {}
+        for path in pending.waiting(self.home):
+            if record := pending.take(path):
+                taken[path] = record
+            if time.monotonic() > until_s:
+                break
+        self._insert([*taken.values()], limit)
+        for path in taken:
+            with suppress(OSError):
+                path.unlink()
+                if not path.is_relative_to(self.home):
+                    path.parent.rmdir()
+
+    def _insert(self, records: Sequence[tuple[Row, pending.Packed]], limit: int | None) -> None:
         def change() -> None:
-            if packed:
-                self._sql.execute("INSERT OR IGNORE INTO fingerprints VALUES (?, ?)", packed)
-            self._sql.execute(f"INSERT INTO entries ({ALL_COLUMNS}) VALUES ({PLACES})", row)
-            self._evict(limit)
+            for row, packed in records:
+                if packed:
+                    self._sql.execute("INSERT OR IGNORE INTO fingerprints VALUES (?, ?)", packed)
+                self._sql.execute(
+                    f"INSERT OR IGNORE INTO entries ({ALL_COLUMNS}) VALUES ({PLACES})", row
+                )
+            if limit is not None:
+                self._evict(limit)
 
         self._database.write(change)
 

@@ -86,6 +86,8 @@ def _closure(line: Line, scale: float, unit: str, inputs: str) -> str:
     if line.slope:
         size = f"[{inputs}].flatten().collect {{ f -> f.size() }}.sum(0)"
         amount = f"{math.ceil(line.base / scale)} + {line.slope * MIB / scale:.4g} * {size} / {MIB}"
+        if math.isfinite(line.most):
+            amount = f"[{amount}, {math.ceil(line.most / scale)}].min()"
         first = f"1.{unit} * Math.ceil({amount})"
     return f"{{ {first} * (2 ** (task.attempt - 1)) }}"
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import correlation, fmean, linear_regression
 
 from forerun.domain.history import Entry
@@ -26,13 +26,14 @@ TIME_SLACK_S = 600
 
 @dataclass(frozen=True)
 class Line:
-    """`base + slope * input_bytes`."""
+    """`base + slope * input_bytes`, up to `most`."""
 
     base: float
     slope: float = 0.0
+    most: float = math.inf
 
     def at(self, input_bytes: float) -> float:
-        return self.base + self.slope * input_bytes
+        return min(self.base + self.slope * input_bytes, self.most)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -95,7 +96,11 @@ def _memory(runs: Sequence[Entry], by_input: bool) -> Line | None:
     if by_input and (trend := _trend(points)):
         factor = next_peak([figure / trend.at(size) for size, figure in points], None)
         line = Line(trend.base * factor + slack_bytes(done), trend.slope * factor)
-        return _above(line, [*floors, *((run, 1.05 * (run.ram_bytes or 0)) for run in done)])
+        floors += [(run, 1.05 * (run.ram_bytes or 0)) for run in done]
+        # Growth often levels off, so a roomy request of the user's own bounds the line.
+        asked_bytes = max(run.requested_bytes or 0 for run in done)
+        roomy = asked_bytes >= 2 * max(floor for _, floor in floors)
+        return replace(_above(line, floors), most=asked_bytes if roomy else math.inf)
     return _above(Line(task_limit_bytes(done)), floors)
 
 

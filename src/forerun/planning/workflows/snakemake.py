@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from forerun.domain.units import MIB
@@ -47,7 +48,7 @@ def profile(steps: Sequence[StepSize]) -> str:
         lines += [f'  "{step.name}":'] * bool(step.memory_bytes or step.time_s)
         if memory := step.memory_bytes:
             lines.append(
-                f'    mem_mb: "{_expression(Line(memory.base + OWN_BYTES, memory.slope), MB)}"'
+                f'    mem_mb: "{_expression(replace(memory, base=memory.base + OWN_BYTES), MB)}"'
             )
         if step.time_s:
             lines.append(f'    runtime: "{_expression(step.time_s, 60)}"')
@@ -58,4 +59,6 @@ def _expression(line: Line, scale: float) -> str:
     first = str(math.ceil(line.base / scale))
     if line.slope:
         first = f"int({int(first) + 1} + {line.slope * MIB / scale:.4g} * input.size_mb)"
+    if math.isfinite(line.most):
+        first = f"min({first}, {math.ceil(line.most / scale)})"
     return f"{first} * 2 ** (attempt - 1)"
