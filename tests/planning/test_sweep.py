@@ -8,7 +8,10 @@ import pytest
 
 from forerun.domain.errors import ForerunError
 from forerun.domain.plans import Price
-from forerun.planning.sweep import Prober, sweep
+from forerun.planning.factors import factors_of
+from forerun.planning.screening import screening_rows
+from forerun.planning.survey import Prober
+from forerun.planning.sweep import sweep
 from forerun.requests.sweep_jobs import from_file, from_grid
 
 GRID = {"epochs": "5,10,20,40,80", "width": "64,128,256,512", "model": "a,b", "seed": "1..5"}
@@ -36,6 +39,64 @@ def test_twelve_probes_give_the_total_of_two_hundred(forecast):
     assert found.total_cost.value == pytest.approx(found.total_s.value / 100)
     assert sum(j.wall_s.low < true_s(j.command) < j.wall_s.high for j in found.jobs) > 170
     assert all(job.ram_bytes.high > int(job.values["width"]) << 20 for job in found.jobs)
+
+
+def swept(forecast, time_s, probes=None):
+    """`time_s` gives None for a job that fails."""
+
+    def probe(commands):
+        return [
+            forecast(s) if (s := time_s(c)) else ForerunError("job_failed", "") for c in commands
+        ]
+
+    found = sweep(from_grid(COMMAND, GRID), Path(), Prober(forecasts=probe), probes, None, {})
+    return found, {notice.code: notice.message for notice in found.warnings}
+
+
+def test_screening_has_each_corner_and_each_value_of_a_category():
+    grid = {"a": "1,2,4,8", "b": "10,20,30", "kind": ",".join(f"net{n}x" for n in range(30))}
+    jobs = from_grid(["t", "--a={a}", "--b={b}", "{kind}", "--out=run{b}"], grid)
+
+    rows = screening_rows(factors_of([command for command, _ in jobs], Path()), 100)
+
+    tried = [jobs[row][1] for row in rows]
+    assert len(tried) == len({job["kind"] for job in tried}) == 30
+    assert {(job["a"], job["b"]) for job in tried} >= {(a, b) for a in "18" for b in ("10", "30")}
+
+
+def test_a_corner_that_fails_is_named_and_left_out(forecast):
+    def time_s(command):
+        return None if command[3:5] == ("--width=512", "b") else true_s(command)
+
+    found, warnings = swept(forecast, time_s)
+
+    assert "--width 512" in warnings["job_failed"]
+    assert all((job.wall_s is None) == (time_s(job.command) is None) for job in found.jobs)
+    true_total_s = sum(time_s(job.command) or 0 for job in found.jobs)
+    assert found.total_s.value == pytest.approx(true_total_s, rel=0.1)
+
+
+def test_a_corner_that_is_far_slower_is_named_and_counted(forecast):
+    def time_s(command):
+        return true_s(command) * (10 if command[2:4] == ("80", "--width=512") else 1)
+
+    found, warnings = swept(forecast, time_s)
+
+    assert "--epochs 80" in warnings["slow_setting"] and "--width 512" in warnings["slow_setting"]
+    true_total_s = sum(time_s(job.command) for job in found.jobs)
+    assert found.total_s.value == pytest.approx(true_total_s, rel=0.1)
+
+
+def test_a_sweep_whose_every_job_fails_ends_soon_with_that_failure():
+    asked = []
+
+    def probe(commands):
+        asked.extend(commands)
+        return [ForerunError("job_failed", "No module named torch")]
+
+    with pytest.raises(ForerunError, match="No module"):
+        sweep(from_grid(COMMAND, GRID), Path(), Prober(forecasts=probe), None, None, {})
+    assert len(asked) <= 10
 
 
 def test_unrelated_jobs_get_a_warning_and_no_narrow_total(forecast):

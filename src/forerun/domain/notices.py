@@ -129,6 +129,8 @@ class Code(StrEnum):
     OTHER_CORES = "other_cores", "low"
     DRIFT = "drift", "low"
     VARIES = "varies", "medium"
+    WIDE_RANGE = "wide_range", "medium"
+    UNSEEN_INPUT = "unseen_input", "medium"
     SCALED = "scaled", "medium"
     ESTIMATORS_DISAGREE = "estimators_disagree", "medium"
     SEVERAL_TASKS = "several_tasks", "medium"
@@ -173,6 +175,7 @@ class Code(StrEnum):
     SECRET_MASKED = "secret_masked", "high"
     TIGHT = "tight", "high"
     UNSEEN_VALUES = "unseen_values", "high"
+    SLOW_SETTING = "slow_setting", "high"
     WIDE_SWEEP = "wide_sweep", "high"
     JOB_FAILED = "job_failed", "high"
 

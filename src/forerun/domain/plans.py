@@ -95,7 +95,7 @@ class Plan(Result):
 class SweptJob:
     command: tuple[str, ...]
     values: dict[str, str]  # of a grid's names
-    source: Literal["probe", "model", "failed"]
+    source: Literal["probe", "model", "failed", "likely_to_fail"]
     wall_s: Estimate | None = None
     cpu_cores: float | None = None
     ram_bytes: Estimate | None = None

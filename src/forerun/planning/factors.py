@@ -13,7 +13,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
-MOST_KINDS = 24  # More names than this, such as one output folder each, tell nothing.
+Flags = NDArray[np.bool_]
+MOST_KINDS = 24  # More names than this, such as one output folder each, tell nothing,
+MOST_REPEATED_KINDS = 100  # unless several jobs have each.
+MOST_PAIRED = 8
 MOST_FACTORS = 24
 KNOTS = 6
 _FLAG = re.compile(r"--?[A-Za-z][\w.-]*")
@@ -28,6 +31,16 @@ class Factor:
     line: Floats | None
     bends: Floats
 
+    @property
+    def categories(self) -> list[str]:
+        """Its values that have no order. A number's only one is being left out."""
+        return sorted(word for word in set(self.words) if self.line is None or not word)
+
+    def setting(self, word: str) -> str:
+        if self.name.startswith("word "):
+            return word or f"no {self.name}"
+        return f"{self.name} {word}" if word else f"no {self.name}"
+
 
 def factors_of(commands: Sequence[Sequence[str]], cwd: Path) -> list[Factor]:
     """Those with the fewest values first."""
@@ -40,8 +53,16 @@ def factors_of(commands: Sequence[Sequence[str]], cwd: Path) -> list[Factor]:
         ((name, words) for name, words in columns.items() if len(set(words)) > 1),
         key=lambda column: len(set(column[1])),
     )
-    found = (_factor(name, words, cwd) for name, words in varied)
-    return [factor for factor in found if factor][:MOST_FACTORS]
+    found = [factor for name, words in varied if (factor := _factor(name, words, cwd))]
+    numbers = {_grouping(factor) for factor in found if factor.line is not None}
+    # Names that only follow a number, as in `--out run7 --seed 7`, are no category.
+    kept = (f for f in found if f.line is not None or _grouping(f) not in numbers)
+    return list(kept)[:MOST_FACTORS]
+
+
+def _grouping(factor: Factor) -> tuple[int, ...]:
+    first: dict[str, int] = {}
+    return tuple(first.setdefault(word, row) for row, word in enumerate(factor.words))
 
 
 def _settings(command: Sequence[str]) -> dict[str, str]:
@@ -70,7 +91,7 @@ def _factor(name: str, words: list[str], cwd: Path) -> Factor | None:
     sizes = {word: _size(word, cwd) for word in kinds if word}
     known = [size for size in sizes.values() if size is not None]
     if len(known) < len(sizes) or len(set(known)) < 2:
-        if len(kinds) > MOST_KINDS:
+        if len(kinds) > max(MOST_KINDS, min(len(words) // 2, MOST_REPEATED_KINDS)):
             return None
         return Factor(name, words, None, np.eye(len(kinds))[np.searchsorted(kinds, words)])
     # A zero, as for workers or a seed, lies one usual step below the least.

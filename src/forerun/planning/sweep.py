@@ -2,65 +2,59 @@
 
 import math
 import time
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 
-from forerun.domain.errors import ForerunError
 from forerun.domain.estimates import RAM_MARGIN, WIDE_RATIO, at_least, drifting, safe, times
-from forerun.domain.forecast import Estimate, Forecast
+from forerun.domain.forecast import Estimate
 from forerun.domain.notices import Code, Notice
 from forerun.domain.plans import Price, Sweep, SweptJob
-from forerun.planning.factors import Factor, Floats, factors_of
-from forerun.planning.response import Response, most_telling
+from forerun.planning.factors import Flags, Floats, factors_of
+from forerun.planning.response import ROUGH_DRAWS, Draws
+from forerun.planning.survey import LIKELY, TIME_NOISE, Command, Prober, Survey
 from forerun.schedulers.sizing import gpus_of, memory_of
 
-Command = tuple[str, ...]
-TIME_NOISE, RAM_NOISE = 0.06, 0.015
-MOST_FAILURES = 3  # with no success
-
-
-@dataclass(frozen=True, kw_only=True)
-class Prober:
-    """It can probe `width` commands at once. A job's own failure is returned, not raised."""
-
-    forecasts: Callable[[Sequence[Command]], Sequence[Forecast | ForerunError]]
-    width: int = 1
+RAM_NOISE = 0.015
+FAR_SLOWER = 3.0
 
 
 def sweep(
     jobs: Sequence[tuple[Command, dict[str, str]]],
     cwd: Path,
     prober: Prober,
-    most_probes: int,
+    most_probes: int | None,
     cpus: float | None,
     prices: Mapping[str | None, Price],
 ) -> Sweep:
     began_s = time.monotonic()
     commands = list(dict.fromkeys(command for command, _ in jobs))
-    factors = factors_of(commands, cwd)
-    response = Response(factors, len(commands))
-    answers = _probe(commands, response, prober, most_probes)
-    probed = {row: a for row, a in answers.items() if isinstance(a, Forecast)}
+    survey = Survey(commands, factors_of(commands, cwd))
+    survey.run(prober, most_probes)
+    probed, response, draws = survey.probed, survey.response, survey.times()
+    failures = survey.failures()
+    working = failures.chances < LIKELY
     first = next(iter(probed.values()))
     bounded = any(found.wall_s.value is None for found in probed.values())
-    wall_s = response.draws(_times_s(probed), TIME_NOISE)[0]
+    wall_s = draws.figures
     for row, found in probed.items():  # Its own probe says more of a job than the model does.
         wall_s[:, row] = found.wall_s.value or found.wall_s.low
     sizes = {row: m.value or m.low for row, f in probed.items() if (m := memory_of(f))}
-    ram = np.quantile(response.draws(sizes or {0: 1}, RAM_NOISE)[0], [0.05, 0.5, 0.95], axis=0)
+    ram = np.quantile(response.draws(sizes or {0: 1}, RAM_NOISE).figures, [0.05, 0.5, 0.95], axis=0)
     used = {row: f.cpu_cores.value or 0 for row, f in probed.items() if f.cpu_cores}
-    cores = np.median(response.draws(used or {0: 1}, TIME_NOISE)[1], axis=0)
+    cores = np.median(response.draws(used or {0: 1}, TIME_NOISE, ROUGH_DRAWS).shared, axis=0)
     cores = np.minimum(cores, max(used.values(), default=1))
     walls = np.quantile(wall_s, [0.05, 0.5, 0.95], axis=0)
     price = prices.get(first.machine, prices.get(None))
     gpus = max(map(gpus_of, probed.values()))
 
     def swept(row: int, values: dict[str, str]) -> SweptJob:
-        if row in answers and row not in probed:
+        if row in survey.failed:
             return SweptJob(command=commands[row], values=values, source="failed")
+        if not working[row]:
+            return SweptJob(command=commands[row], values=values, source="likely_to_fail")
         wall, memory = _range(*walls[:, row]), _limit(*ram[:, row]) if sizes else None
         if row in probed:
             wall, memory = probed[row].wall_s, memory_of(probed[row])
@@ -85,36 +79,18 @@ def sweep(
     cost = sum(job.cost or 0 for job in found_jobs) / (walls[1, counted].sum() or 1)
     return Sweep(
         machine=first.machine,
-        probes=len(answers),
+        probes=len(survey.tried),
         total_s=at_least(total) if bounded else total,
         total_core_s=float(walls[1, counted] @ cores[counted]),
         total_cost=times(total, float(cost)) if price and not bounded else None,
         cost_s=time.monotonic() - began_s,
         jobs=found_jobs,
-        warnings=tuple(_warnings(commands, answers, factors, total)),
+        warnings=(
+            *_failure_warnings(survey, failures.causes, len(jobs) - len(counted)),
+            *_slow_warnings(survey, draws, working),
+            *_other_warnings(survey, total),
+        ),
     )
-
-
-def _probe(
-    commands: list[Command], response: Response, prober: Prober, most: int
-) -> dict[int, Forecast | ForerunError]:
-    answers: dict[int, Forecast | ForerunError] = {}
-    while len(answers) < min(most, len(commands)):
-        open_rows = [row for row in range(len(commands)) if row not in answers]
-        rows = open_rows[: min(prober.width, most - len(answers))]
-        if len(commands) > most:
-            probed = {row: a for row, a in answers.items() if isinstance(a, Forecast)}
-            shared = response.draws(_times_s(probed) or {len(commands) // 2: 1.0}, TIME_NOISE)[1]
-            rows = most_telling(shared, open_rows, len(rows), TIME_NOISE)
-        answers |= zip(rows, prober.forecasts([commands[row] for row in rows]), strict=True)
-        errors = [a for a in answers.values() if isinstance(a, ForerunError)]
-        if len(errors) == len(answers) >= min(MOST_FAILURES, most, len(commands)):
-            raise errors[0]
-    return answers
-
-
-def _times_s(probed: Mapping[int, Forecast]) -> dict[int, float]:
-    return {row: found.wall_s.value or found.wall_s.low for row, found in probed.items()}
 
 
 def _range(low_s: float, middle_s: float, high_s: float) -> Estimate:
@@ -132,31 +108,61 @@ def _total(wall_s: Floats, rows: list[int]) -> Estimate:
     )
 
 
-def _warnings(
-    commands: list[Command],
-    answers: Mapping[int, Forecast | ForerunError],
-    factors: list[Factor],
-    total: Estimate,
-) -> list[Notice]:
-    found: dict[str, Notice] = {}
-    for row, answer in answers.items():
-        job = " ".join(commands[row])[:200]
-        if isinstance(answer, ForerunError):
-            message = f"`{job}` failed and is left out. Others like it may too. {answer.message}"
-            found.setdefault(Code.JOB_FAILED, Notice(Code.JOB_FAILED, message))
-        else:
-            for notice in answer.warnings:
-                found.setdefault(notice.code, Notice(notice.code, f"`{job}`: {notice.message}"))
+def _failure_warnings(survey: Survey, causes: list[str], left_out: int) -> Iterator[Notice]:
+    if not survey.failed:
+        return
+    row, error = next(iter(survey.failed.items()))
+    cause = "The probes did not single out a setting that causes it."
+    if causes:
+        cause = f"Jobs with {', or with '.join(causes[:5])[:300]} seem to fail."
+    more = left_out - len(survey.failed)
+    others = f", with {more} more that are likely to" if more > 0 else ""
+    message = (
+        f"{len(survey.failed)} of the probed jobs failed. The total leaves them out{others}. "
+        f"{cause} `{_shown(survey.commands[row])}`: {error.message}"
+    )
+    yield Notice(Code.JOB_FAILED, message)
+
+
+def _slow_warnings(survey: Survey, draws: Draws, working: Flags) -> Iterator[Notice]:
+    """A number's steady effect is no news, but a category's or a cliff's is."""
+    logs, slow = np.log(np.median(draws.figures, axis=0)), {}
+    for factor in survey.factors:
+        words = np.array(factor.words)
+        seen = sorted({factor.words[row] for row in survey.probed} & {*factor.categories})
+        levels = {word: logs[(words == word) & working].mean() for word in seen}
+        for word in seen if len(seen) > 1 else ():
+            usual = np.median([level for other, level in levels.items() if other != word])
+            slow[factor.setting(word)] = math.exp(levels[word] - usual)
+    if len(draws.cliffs) > LIKELY * len(draws.figures):
+        rule = Counter(rule for rule, _ in draws.cliffs).most_common(1)[0][0]
+        jumps = [jump for other, jump in draws.cliffs if other == rule]
+        slow.setdefault(survey.rules.text(rule), float(np.median(jumps)))
+    worst = sorted((s for s in slow if slow[s] >= FAR_SLOWER), key=lambda s: -slow[s])
+    if worst:
+        each = "; ".join(f"{s[:100]}, about {slow[s]:.0f} times" for s in worst[:5])
+        yield Notice(Code.SLOW_SETTING, f"Some settings are far slower than the rest: {each}.")
+
+
+def _other_warnings(survey: Survey, total: Estimate) -> Iterator[Notice]:
+    first_of_code: dict[str, Notice] = {}
+    for row, forecast in survey.probed.items():
+        for notice in forecast.warnings:
+            message = f"`{_shown(survey.commands[row])}`: {notice.message}"
+            first_of_code.setdefault(notice.code, Notice(notice.code, message))
+    yield from first_of_code.values()
     unseen = [
-        f"{factor.name} {word or '(left out)'}"
-        for factor in factors
-        if factor.line is None
-        for word in sorted(set(factor.words) - {factor.words[row] for row in answers})
+        factor.setting(word)
+        for factor in survey.factors
+        for word in sorted({*factor.categories} - {factor.words[row] for row in survey.tried})
     ]
     if unseen:
         message = f"No probe had {', '.join(unseen[:5])[:300]}. Raise --probes."
-        found[Code.UNSEEN_VALUES] = Notice(Code.UNSEEN_VALUES, message)
+        yield Notice(Code.UNSEEN_VALUES, message)
     if (total.high or 0) > WIDE_RATIO * total.low:
         message = "The probes leave the total uncertain. Raise --probes, or split the sweep."
-        found[Code.WIDE_SWEEP] = Notice(Code.WIDE_SWEEP, message)
-    return list(found.values())
+        yield Notice(Code.WIDE_SWEEP, message)
+
+
+def _shown(command: Command) -> str:
+    return " ".join(command)[:200]

@@ -9,7 +9,8 @@ from forerun.domain.errors import ForerunError, UsageError
 from forerun.domain.forecast import Forecast, Progress
 from forerun.domain.plans import Sweep
 from forerun.engine.engine import Engine
-from forerun.planning.sweep import Command, Prober, sweep
+from forerun.planning.survey import MOST_PROBES, Command, Prober
+from forerun.planning.sweep import sweep
 from forerun.requests.request import ForecastRequest, request_from
 from forerun.requests.sweep_jobs import jobs_from
 from forerun.requests.values import workload_from
@@ -23,11 +24,11 @@ def sweep_with(
     # The first job, once it is known, takes the place of this one.
     request = request_from(arguments, workload_from(["true"], *map(arguments.get, ("cwd", "env"))))
     options, jobs = request.options, jobs_from(arguments.get("command"), request.options)
-    probes = min(options.probes, len(jobs))
+    probes = min(options.probes or MOST_PROBES, len(jobs))
     total_s = max(request.policy.total_budget_s, probes * request.policy.budget_s)
-    request = request.with_options(probes=probes).with_policy(total_budget_s=total_s)
+    request = request.with_policy(total_budget_s=total_s)
     prober = prober_for(replace(request, exact=True))
-    return sweep(jobs, request.workload.cwd, prober, probes, options.cpus, options.prices)
+    return sweep(jobs, request.workload.cwd, prober, options.probes, options.cpus, options.prices)
 
 
 class LocalProbes:
@@ -53,6 +54,6 @@ class LocalProbes:
             return error
 
     def _tell(self, progress: Progress) -> None:
-        activity = f"probe {self._made} of {self._request.options.probes}: {progress.activity}"
+        activity = f"probe {self._made}: {progress.activity}"
         if self._request.on_progress:
             self._request.on_progress(replace(progress, activity=activity))

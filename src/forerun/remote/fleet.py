@@ -25,7 +25,7 @@ from forerun.history.whole_files import write_whole
 from forerun.history_api import History
 from forerun.planning.goal import Goal
 from forerun.planning.placing import node_plan_of, placed
-from forerun.planning.sweep import Command, Prober
+from forerun.planning.survey import USUAL_PROBES, Command, Prober
 from forerun.planning.sweep_probes import JOB_FAILURES, sweep_with
 from forerun.remote.fleet_nodes import Fleet, NodeCommand
 from forerun.remote.node_actor import FILE
@@ -143,7 +143,8 @@ def sweep(fleet: Fleet, **options: Any) -> Sweep:
     # Each round's probes are chosen from the last round's, so there must be several.
     def prober(request: ForecastRequest) -> Prober:
         return Prober(
-            forecasts=forecast_all, width=min(len(alike), -(-request.options.probes // 3))
+            forecasts=forecast_all,
+            width=min(len(alike), -(-(request.options.probes or USUAL_PROBES) // 3)),
         )
 
     return sweep_with(options, prober)

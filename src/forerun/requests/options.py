@@ -135,8 +135,9 @@ class Options:
         None, duration_s, PROBING, "--budget TIME",
         "The longest that a probe may take (default 60s; 600s for ecvss).",
         setting=True, served=Amount)
-    probes: int = option(
-        12, whole(1, 200), SWEEP, "--probes N", "The most jobs to probe (default 12).")
+    probes: int | None = option(
+        None, whole(1, 200), SWEEP, "--probes N",
+        "The most jobs to probe (default: 12, or more if the settings call for it).")
     min_confidence: Confidence = option(
         "low", one_of(get_args(Confidence)), PREDICT, "--min-confidence LEVEL",
         "Probe again until it is medium or high.", setting=True)
