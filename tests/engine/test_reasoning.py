@@ -57,6 +57,40 @@ def test_conformal_ranges_hold_nine_times_in_ten(spread):
     assert 0.86 < sum(held) / len(held) < 0.94
 
 
+def test_a_range_follows_the_noise_of_its_machine():
+    def reach(*times_s):
+        runs = [replace(outcome(job, s), basis=None) for job in range(3) for s in times_s]
+        return calibration.calibrated(FORECAST, "leap", runs)[0].wall_s.high / 100
+
+    assert 1.07 < reach(50, 50.5, 50, 49.5) < 1.11 < reach(50) < 1.3 < reach(50, 60, 48, 57)
+
+
+def test_one_job_that_varies_is_not_taken_for_a_noisy_machine():
+    runs = [replace(outcome(0, time_s), basis=None) for time_s in (10, 30, 12, 45, 20)]
+
+    assert calibration.calibrated(FORECAST, "leap", runs) == (FORECAST, "")
+
+
+@pytest.mark.parametrize(
+    ("given", "value_s", "ratio", "kept"),
+    [
+        ("high", 100, 1.2, "high"),
+        ("high", 100, 1.3, "medium"),
+        ("high", 100, 2.1, "low"),
+        ("medium", 100, 1.1, "medium"),
+        ("medium", 100, 2.1, "low"),
+        ("high", 0.2, 1.5, "high"),
+    ],
+)
+def test_confidence_promises_no_more_than_the_range(given, value_s, ratio, kept):
+    forecast = replace(FORECAST, confidence=given, wall_s=around(value_s, ratio))
+
+    checked = verification.with_promise_kept(forecast)
+
+    assert checked.confidence == kept
+    assert [notice.code for notice in checked.warnings] == ["wide_range"] * (kept != given)
+
+
 def test_the_safe_limit_rises_past_what_runs_have_needed_and_never_falls():
     for true_bytes, least_bytes in ((1.4e9, 1.4e9), (0.5e9, 1.15e9)):
         runs = [outcome(n, 100, ram_bytes=int(true_bytes)) for n in range(5)]

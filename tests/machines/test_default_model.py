@@ -122,6 +122,18 @@ def test_a_cell_left_empty_widens_the_range_to_all_that_it_could_be(blank, machi
     assert said.high_s[1] / said.low_s[1] < said.high_s[0] / said.low_s[0] / 1.5
 
 
+def test_empty_cells_whose_effects_oppose_each_other_do_not_cancel():
+    rows = [
+        {"environment": f"m{m}", "res_cpus": cpus, "task_size": size, "time_s": size / cpus}
+        for m, cpus, size in itertools.product(range(4), (1.0, 2.0, 4.0), (1.0, 2.0, 4.0))
+    ]
+    asked = [rows[0] | {"res_cpus": None, "task_size": None}]
+
+    said = predict(train(from_mappings(rows)), from_mappings(asked))
+
+    assert said.low_s[0] < 0.3 and said.high_s[0] > 3.5
+
+
 def test_a_machine_that_is_easy_to_predict_says_nothing_of_an_unseen_task():
     rows = [
         {"environment": f"m{m}", "task_name": f"t{t}", "time_s": (1 + m / 10) * 1.5**t}

@@ -7,8 +7,11 @@ from forerun.domain.forecast import Estimate, Phase
 from forerun.domain.units import MIB
 
 Z_90 = 1.645
-# A machine's speed drifts over minutes by more than a few seconds of samples can show.
-DRIFT = 0.145
+# The 90% reach of what a probe's own samples can't show: the machine's speed drifts over minutes,
+# until its history tells by how much, and being probed changes a job a little.
+USUAL_NOISE = 0.125
+PROBE_ERROR = 0.075
+DRIFT = math.hypot(USUAL_NOISE, PROBE_ERROR)
 START_NOISE_S = 0.05
 WIDE_RATIO = 1.7  # high over low
 # Allocators creep up over a long run, and a short one meets fewer unlucky overlaps.
@@ -24,6 +27,15 @@ def drifting(wall_s: float, *, under_s: float, over_s: float) -> Estimate:
         value=wall_s,
         low=wall_s**2 / (wall_s + math.hypot(drift_s, under_s)),
         high=wall_s + math.hypot(drift_s, over_s),
+    )
+
+
+def widened(time: Estimate, *, under: float = 1.0, over: float = 1.0) -> Estimate:
+    """With a range that reaches at least these factors below and above the value."""
+    if time.value is None or time.high is None:
+        return time
+    return replace(
+        time, low=min(time.low, time.value / under), high=max(time.high, time.value * over)
     )
 
 

@@ -13,6 +13,7 @@ class FileUse:
     created: set[str] = field(default_factory=set)  # those of `written` that were not there
     seen: set[str] = field(default_factory=set)  # open or mapped at some moment
     listed: set[str] = field(default_factory=set)
+    connected: bool = False  # to a server outside the job
 
     def add(self, other: "FileUse") -> None:
         self.read |= other.read
@@ -20,9 +21,10 @@ class FileUse:
         self.created |= other.created
         self.seen |= other.seen
         self.listed |= other.listed
+        self.connected |= other.connected
 
 
-Role = Literal["code", "data", "library", "folder", "variable"]
+Role = Literal["code", "data", "library", "folder", "variable", "server"]
 
 
 class Mark(NamedTuple):
@@ -41,3 +43,6 @@ class Mark(NamedTuple):
 
 
 Fingerprint = tuple[Mark, ...]
+SERVER = Mark(
+    "server", "", -1, 0
+)  # The job talked to one. No path has a state, so it always holds.

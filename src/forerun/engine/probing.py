@@ -33,7 +33,7 @@ def best_probe(request: ForecastRequest, context: Context) -> tuple[Forecast, En
         context.route.append(_summary(found))
         if len(made) > policy.reprofiles or has_trait(found, Trait.FINAL):
             break
-        if is_below(found, policy.min_confidence):
+        if is_below(verification.with_promise_kept(found), policy.min_confidence):
             reason, budget_s = f"Its confidence is below {policy.min_confidence}.", 2 * budget_s
         elif not retried and (mishap := verification.mishap(found, expected, cores)):
             reason, budget_s, retried = mishap, policy.budget_s - (time.monotonic() - began_s), True

@@ -2,15 +2,22 @@
 
 from dataclasses import replace
 
+from forerun.domain.estimates import widened
 from forerun.domain.forecast import Forecast, doubted
 from forerun.domain.notices import Code
 from forerun.estimators.job_history import JobHistory
 from forerun.estimators.recall.lookup import Recall
 from forerun.history.identity import identify
 from forerun.history.interface import EVIDENCE, Selection
-from forerun.machines.quota import under_quota
+from forerun.machines.quota import THREADED_CORES, under_quota
 
 MOST_LOOKED_AT = 60
+MOST_SPIN = 4.0
+
+
+def may_spin(free: Forecast, cpus: float) -> bool:
+    """Threads that far outnumber the quota may burn it while they wait for each other."""
+    return (free.peak_cpu_cores or 0) > max(THREADED_CORES, 2 * cpus)
 
 
 def at_quota(history: JobHistory, free: Forecast, route: list[str]) -> Forecast:
@@ -22,7 +29,11 @@ def at_quota(history: JobHistory, free: Forecast, route: list[str]) -> Forecast:
         f"The job was tried without a quota, and its time on {cpus:g} cores is worked out from its "
         "use of the CPU. For a probe under the quota, add --fresh."
     )
-    return doubted(under_quota(free, cpus, measured_s), Code.OTHER_QUOTA, message)
+    forecast = under_quota(free, cpus, measured_s)
+    if may_spin(free, cpus) and not any(may_spin(free, other) for other in measured_s):
+        crowding = min((free.peak_cpu_cores or 0) / max(cpus, 1), MOST_SPIN)
+        forecast = replace(forecast, wall_s=widened(forecast.wall_s, over=crowding))
+    return doubted(forecast, Code.OTHER_QUOTA, message)
 
 
 def _measured_s(history: JobHistory) -> dict[float, float]:

@@ -39,6 +39,7 @@ class Router:
         request, history, forecast = self._request, self._history, self._with_failures()
         if history.recall:
             forecast = with_memory_at_other_quotas(history, forecast)
+        forecast = verification.with_promise_kept(forecast)
         forecast = verification.with_breaches(forecast, request.workload.constraints)
         if is_below(forecast, least := request.policy.min_confidence):
             message = (
@@ -89,7 +90,7 @@ class Router:
             return None
         if request.exact or self._history.recalled:
             return None
-        from forerun.engine.quotas import at_quota
+        from forerun.engine.quotas import at_quota, may_spin
 
         free = request if cpus < SMALL_QUOTA else request.with_options(method="recall")
         other = Router(free.with_limits(cpus=None), self._history_of)
@@ -98,6 +99,8 @@ class Router:
         except ForerunError as error:
             if error.code != "not_known":
                 raise
+            return None
+        if request.is_automatic and cpus >= SMALL_QUOTA and may_spin(forecast, cpus):
             return None
         self._route += other._route
         self._context.notices.extend((*other._context.notices, *other._history.notices))

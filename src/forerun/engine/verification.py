@@ -8,11 +8,13 @@ from forerun.domain.history import Entry
 from forerun.domain.notices import Code
 from forerun.domain.units import format_bytes, format_duration
 from forerun.domain.workload import Constraints
-from forerun.estimators.recall.blend import differ
+from forerun.estimators.recall.blend import NOTABLE_S, differ
 
 ROUNDING = 1.1  # CPU time and the clock are read at different moments.
 FAR_APART = 2.0
 TOO_WIDE = 4.0  # high over low
+# The least and the most that the true time may be, over the forecast, at each confidence.
+PROMISES = {"high": (1 / 1.25, 1 / 0.75), "medium": (0.5, 2.0)}
 
 
 def impossible(forecast: Forecast, cores: float) -> str | None:
@@ -23,6 +25,26 @@ def impossible(forecast: Forecast, cores: float) -> str | None:
     if gpu and gpu.low > ROUNDING:
         return "A GPU can't be busy for more than all of the time."
     return None
+
+
+def with_promise_kept(forecast: Forecast) -> Forecast:
+    """Confidence is no higher than the time's own range bears out."""
+    wall = forecast.wall_s
+    if wall.value is None or wall.high is None:
+        return forecast
+    kept = [
+        level
+        for level, (least, most) in PROMISES.items()
+        if least * wall.value - NOTABLE_S <= wall.low and wall.high <= most * wall.value + NOTABLE_S
+    ]
+    if forecast.confidence in (*kept, "low"):
+        return forecast
+    message = (
+        f"The time may be anywhere from {format_duration(wall.low)} to "
+        f"{format_duration(wall.high)}. Size limits by the upper end, or measure a whole run "
+        "with `forerun run`."
+    )
+    return doubted(forecast, Code.WIDE_RANGE, message, "medium" if kept else "low")
 
 
 def mishap(probed: Forecast, expected: Forecast | None, cores: float) -> str | None:

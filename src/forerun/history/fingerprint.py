@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from fnmatch import fnmatch
 from itertools import islice
 
-from forerun.domain.files import FileUse, Fingerprint, Mark, Role
+from forerun.domain.files import SERVER, FileUse, Fingerprint, Mark, Role
 from forerun.domain.workload import Workload
 from forerun.history.file_state import ABSENT, IN_FLUX, MOST_IN_FOLDER, Present, members, suffix_of
 from forerun.history.identity import program
@@ -59,6 +59,7 @@ def fingerprint(workload: Workload, use: FileUse, *, since_s: float, ours: str) 
     finds_programs = not os.path.basename(job.command[0]).startswith("python")
     variables = {*_TUNING, *named.variables, *["PATH"] * finds_programs} - _EVER_CHANGING
     marks += [Mark("variable", name, 0, 0) for name in sorted(variables)]
+    marks += [SERVER] * use.connected
     present = Present(job.env)
     # Once these exist, the job may resume from them, and so do other work.
     resumed = looked_for(

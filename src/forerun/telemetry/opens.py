@@ -17,6 +17,7 @@ from inotify_simple import Event, INotify, flags
 
 from forerun.domain.files import FileUse
 from forerun.domain.workload import Workload
+from forerun.telemetry.connections import is_connected
 from forerun.telemetry.kernel_files import read_text
 from forerun.telemetry.watch_roots import watch_roots
 
@@ -96,6 +97,7 @@ class FileWatch:
                 look_s = min(1.6 * age_s, age_s + 60)
                 for pid in islice(pids(), _MOST_PROCESSES):
                     self._look(pid)
+                self._use.connected = self._use.connected or is_connected([*pids()][:256])
 
     def _drain(self) -> None:
         for event in self._inotify.read(timeout=0) if self._inotify else ():

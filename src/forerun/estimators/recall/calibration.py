@@ -5,8 +5,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from statistics import median
 
+from forerun.domain.estimates import PROBE_ERROR, USUAL_NOISE
 from forerun.domain.forecast import Estimate, Forecast
 from forerun.domain.history import Entry
+from forerun.estimators.recall.noise import machine_noise
 
 COVERAGE = 0.9
 LEAST_FOR_BIAS = 3
@@ -28,20 +30,24 @@ def calibrated(forecast: Forecast, method: str, runs: Sequence[Entry]) -> tuple[
     # A job's own runs have no bias to correct, and a few jobs say nothing of the others.
     enough = method != "runs" and len({run.job for run in past}) >= LEAST_FOR_BIAS
     bias = _bias(errors) if enough else 0.0
-    width = 1.0
+    reaches = _reaches(wall)
     if len(errors) >= LEAST_FOR_RANGE:
         # Each error counts against its own range, so that doubtful forecasts stay the widest.
         ranges = (estimate for estimate, _ in pairs)
         width = _conformal([_score(e - bias, r) for e, r in zip(errors, ranges, strict=True)])
+        reaches = max(width * reaches[0], NARROWEST), max(width * reaches[1], NARROWEST)
         told.append(f"set its range from {len(errors)} past errors")
+    elif forecast.evidence.real_runs < 2 and (noise := machine_noise(runs)):
+        reaches = _with_noise(reaches[0], noise), _with_noise(reaches[1], noise)
+        told.append(f"allowed for this machine's noise of {noise:.0%}")
     if bias:
         told.append(f"corrected its time by {math.expm1(bias):+.0%}")
     value = wall.value * math.exp(bias)
-    below, above = (max(width * reach, NARROWEST) for reach in _reaches(wall))
+    below, above = reaches
     ram = _safe(forecast.ram_bytes, past, corrects=enough)
     if ram != forecast.ram_bytes:
         told.append("adjusted its memory")
-    if bias or width != 1:
+    if bias or reaches != _reaches(wall):
         wall = Estimate(value=value, low=value * math.exp(-below), high=value * math.exp(above))
     return replace(forecast, wall_s=wall, ram_bytes=ram), " and ".join(told)
 
@@ -88,6 +94,11 @@ def _reaches(estimate: Estimate) -> tuple[float, float]:
     assert estimate.value and estimate.high
     below, above = math.log(estimate.value / estimate.low), math.log(estimate.high / estimate.value)
     return max(below, NARROWEST), max(above, NARROWEST)
+
+
+def _with_noise(reach: float, noise: float) -> float:
+    """The reach with this machine's noise in place of the usual."""
+    return math.sqrt(max(reach**2 - USUAL_NOISE**2, min(reach, PROBE_ERROR) ** 2) + noise**2)
 
 
 def _score(error: float, estimate: Estimate) -> float:

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 
-from forerun.domain.files import Mark
-from forerun.domain.forecast import Forecast, codes, has_trait
+from forerun.domain.estimates import widened
+from forerun.domain.files import SERVER, Mark
+from forerun.domain.forecast import Forecast, codes, doubted, has_trait
 from forerun.domain.history import Basis, Entry
 from forerun.domain.notices import Code, Trait
 from forerun.domain.plans import THREAD_VARIABLES
@@ -22,6 +23,7 @@ from forerun.history.interface import EVIDENCE, HistoryStore, Selection, last_dr
 MOST_OF_JOB = 12
 MOST_OF_FAMILY = 40
 MOST_TRIALS = 50
+SERVER_REACH = 1.5  # until the job's own runs show how much it varies
 LEAST_DATA_BYTES = 64 * KIB  # A smaller file may be settings, whose size says nothing.
 
 
@@ -47,7 +49,7 @@ class Recall:
 
     def best(self, limits: Limits, policy: Policy) -> Recalled | None:
         if same := self.with_entries(()):
-            found = same.forecast
+            found = self._with_server_doubt(same.forecast, self.valid)
             basis = Basis(method=same.method, wall_s=found.wall_s, ram_bytes=found.ram_bytes)
             objection = self._objection(same, limits, policy) or self._unfit(found, limits)
             outdated = all((entry.at_s or 0) < self._drift_s for entry in self.valid)
@@ -70,6 +72,18 @@ class Recall:
     def holds_but_for_threads(self, entry: Entry) -> bool:
         changes = self._changes(entry.fingerprint)
         return changes is not None and all(old.path in THREAD_VARIABLES for old, _ in changes)
+
+    def _with_server_doubt(self, forecast: Forecast, entries: Sequence[Entry]) -> Forecast:
+        if not any(SERVER in (self._marks(key) or ()) for key in {e.fingerprint for e in entries}):
+            return forecast
+        if forecast.evidence.real_runs < 3:
+            wall = widened(forecast.wall_s, under=SERVER_REACH, over=SERVER_REACH)
+            forecast = replace(forecast, wall_s=wall)
+        message = (
+            "The job talks to a server, and forerun can't see whether the data there have changed "
+            "since it was measured. If they have, measure it again."
+        )
+        return doubted(forecast, Code.UNSEEN_INPUT, message)
 
     def _of_each_kind(self, selection: Selection, most: int) -> list[Entry]:
         """Runs, then probes. They are counted apart so that many runs can't hide the probe."""
@@ -148,7 +162,7 @@ class Recall:
                 )
         if not (answer := scaled(arguments(self._identity.words, cwd), known)):
             return None
-        forecast, distance = answer
+        forecast, distance = self._with_server_doubt(answer[0], family), answer[1]
         trials = self._of_each_kind(Selection(host=self._identity.host), MOST_TRIALS)
         objection = self._unfit(forecast, limits)
         if distance > (most := calibration.threshold(trials)):

@@ -2,22 +2,29 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 
 from forerun.machines.records import Group, Key, Records, Value
 
 STAND_INS = 7
+MOST_CROSSED = 4
 
 
 def stand_ins(rows: Records, tasks: list[Key], levels: list[Key]) -> Iterator[Records]:
     """The rows with such cells filled from across the known ones. Nothing if there are none."""
     task_choices, level_choices = _choices(rows.tasks, tasks), _choices(rows.resources, levels)
-    for turn in range(STAND_INS if task_choices or level_choices else 0):
+    blanks = len(task_choices) + len(level_choices)
+    picks = [(turn,) * blanks for turn in range(STAND_INS if blanks else 0)]
+    if blanks > 1:  # Effects may oppose each other, so each blank also goes to its ends alone.
+        ends = product((0, STAND_INS - 1), repeat=min(blanks, MOST_CROSSED))
+        picks += [(corner * blanks)[:blanks] for corner in ends]
+    for turns in dict.fromkeys(picks):
         yield replace(
             rows,
-            tasks=_filled(rows.tasks, task_choices, turn),
-            resources=_filled(rows.resources, level_choices, turn),
+            tasks=_filled(rows.tasks, task_choices, turns[: len(task_choices)]),
+            resources=_filled(rows.resources, level_choices, turns[len(task_choices) :]),
         )
 
 
@@ -32,8 +39,8 @@ def _choices(group: Group, known: list[Key]) -> dict[int, list[Value]]:
     return found
 
 
-def _filled(group: Group, choices: dict[int, list[Value]], turn: int) -> Group:
-    stand_in = {at: cells[turn] for at, cells in choices.items()}
+def _filled(group: Group, choices: dict[int, list[Value]], turns: tuple[int, ...]) -> Group:
+    stand_in = {at: cells[turn] for (at, cells), turn in zip(choices.items(), turns, strict=True)}
     keys = (
         tuple(stand_in.get(at) if cell is None else cell for at, cell in enumerate(key))
         for key in group.keys
