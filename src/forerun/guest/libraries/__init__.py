@@ -11,6 +11,7 @@ _LIGHTNING = {
     "loops.training_epoch_loop": {("run", "while"): "lightning.LightningSteps"},
     "loops.evaluation_loop": {("run", "while"): "lightning.LightningBatches"},
     "loops.prediction_loop": {("run", "while"): "lightning.LightningBatches"},
+    "loops.loop": {("run", "while"): "lightning_1.{owner}"},
     "callbacks.timer": {},  # for its clock alone
 }
 _KERAS = {
@@ -18,9 +19,13 @@ _KERAS = {
     ("fit", "epoch_iterator"): "keras.KerasSteps",
     ("evaluate", "epoch_iterator"): "keras.KerasSteps",
     ("predict", "epoch_iterator"): "keras.Predictions",
+    ("fit", "epoch_iterator.enumerate_epoch()"): "keras.EnumeratedSteps",
+    ("evaluate", "epoch_iterator.enumerate_epoch()"): "keras.EnumeratedSteps",
+    ("predict", "epoch_iterator.enumerate_epoch()"): "keras.EnumeratedPredictions",
 }
 
-# By module, function, and the loop's target or what it walks.
+# By module, function, and the loop's target or what it walks. `{owner}` in an adapter's name
+# stands for the class of `self`.
 LOOP_ADAPTERS: dict[str, dict[tuple[str, str], str]] = {
     **{
         f"{package}.{module}": loops
@@ -31,6 +36,7 @@ LOOP_ADAPTERS: dict[str, dict[tuple[str, str], str]] = {
     "transformers.trainer": {
         ("_inner_training_loop", "epoch"): "huggingface.TrainerEpochs",
         ("_inner_training_loop", "range(total_updates)"): "huggingface.TrainerSteps",
+        ("_inner_training_loop", "enumerate(epoch_iterator)"): "huggingface.TrainerMicroSteps",
         ("_run_epoch", "update_step"): "huggingface.TrainerSteps",
         ("evaluation_loop", "enumerate(dataloader)"): "huggingface.TrainerBatches",
     },
@@ -48,6 +54,13 @@ LOOP_ADAPTERS: dict[str, dict[tuple[str, str], str]] = {
         ("_optimize_sequential", "while"): "studies.Trials",
         ("_optimize", "n_submitted_trials"): "studies.ThreadedTrials",
     },
+}
+
+# Adapters for older versions, and those whose place they take.
+STANDS_FOR = {
+    "huggingface.TrainerMicroSteps": "huggingface.TrainerSteps",
+    "keras.EnumeratedSteps": "keras.KerasSteps",
+    "keras.EnumeratedPredictions": "keras.Predictions",
 }
 
 # Each is called with the module's variables once it has run.

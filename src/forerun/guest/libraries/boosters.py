@@ -37,7 +37,11 @@ class LightGbm(LightGbmFolds):
                 text = booster.model_to_string(size, grown - late)
                 copies = basic.Booster(model_str=text)
                 for _ in range(times):
-                    basic._safe_call(basic._LIB.LGBM_BoosterMerge(booster._handle, copies._handle))
+                    basic._safe_call(basic._LIB.LGBM_BoosterMerge(*map(_handle, (booster, copies))))
+
+
+def _handle(booster: Any) -> Any:
+    return booster._handle if hasattr(booster, "_handle") else booster.handle  # before 4.0
 
 
 class XgBoostFolds(_Rounds):

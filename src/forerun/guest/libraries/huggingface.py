@@ -19,13 +19,15 @@ class _TrainerLoop(LoopAdapter):
         return {f"callback{n}": each for n, each in enumerate(callbacks)}
 
     def _schedule(self, position: int, steps_each: int) -> list[PeriodicBranch]:
+        return every(self._periods(), self.owner.state.global_step, position, steps_each)
+
+    def _periods(self) -> list[Any]:
         arguments, state = self.owner.args, self.owner.state
-        periods = [
+        return [
             getattr(state, f"{work}_steps")
             for work in ("eval", "save")
             if getattr(arguments, f"{work}_strategy") == "steps"
         ]
-        return every(periods, state.global_step, position, steps_each)
 
     def _may_stop(self) -> bool:
         return self.is_stopped_by(self.owner.callback_handler.callbacks, "should_training_stop")
@@ -71,6 +73,38 @@ class TrainerSteps(_TrainerLoop):
         self.add_to_local("update_step", count)
         self.owner.state.global_step += count
         pass_over(self.batches, count * self.group)
+
+
+class TrainerMicroSteps(_TrainerLoop):
+    """Before 4.46 the loop goes over batches, of which each few make a step."""
+
+    def begin(self) -> None:
+        self.group = self.owner.args.gradient_accumulation_steps
+        self.optional = self._may_stop() and self.owner.state.num_train_epochs == 1
+
+    def look(self, position: int) -> None:
+        super().look(position)
+        self.movable = self.items.movable
+
+    def left(self) -> int | None:
+        by_steps = self.owner.state.max_steps * self.group - self._batches_done()
+        return int(by_steps if (left := super().left()) is None else min(left, by_steps))
+
+    def room(self) -> float:
+        return min(super().room(), self.items.room())
+
+    def periodics(self, position: int) -> list[PeriodicBranch]:
+        periods = [steps * self.group for steps in (1, *self._periods())]
+        return every(periods, self._batches_done(), position)
+
+    def skip(self, count: int) -> None:
+        super().skip(count)
+        self.owner.state.global_step += (self._batches_done() % self.group + count) // self.group
+        self.add_to_local("total_batched_samples", count)
+
+    def _batches_done(self) -> int:
+        begun = self.local("total_batched_samples") % self.group
+        return int(self.owner.state.global_step * self.group + begun)
 
 
 class TrainerBatches(LoopAdapter):

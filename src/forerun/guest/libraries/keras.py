@@ -68,3 +68,37 @@ class Predictions(KerasSteps):
     def miss(self, batches: int) -> None:
         """The last batch has to be the real one, or the result has too many rows."""
         consume(self.epoch._current_iterator, batches)
+
+
+class EnumeratedSteps(LoopAdapter):
+    """Before 3.7 the epoch is a generator that walks the data itself."""
+
+    ragged = True
+
+    def begin(self) -> None:
+        self.epoch, self.position = self.local("epoch_iterator"), 0
+
+    def look(self, position: int) -> None:
+        super().look(position)
+        self.position = position
+        self.movable = self.items.movable and self.items.left() is not None
+
+    def left(self) -> int | None:
+        batches = self.epoch.num_batches
+        return -(-batches // self.epoch.steps_per_execution) - self.position if batches else None
+
+    def room(self) -> float:
+        return min(super().room(), self.items.room())
+
+    def skip(self, count: int) -> None:
+        super().skip(count)
+        self.position += count
+
+
+class EnumeratedPredictions(EnumeratedSteps):
+    def skip(self, count: int) -> None:
+        if self.movable:
+            super().skip(count)
+        else:  # The last batch has to be the real one, or the result has too many rows.
+            consume(self.items.inner.iterator, count * self.epoch.steps_per_execution)  # type: ignore[attr-defined]
+            self.position += count

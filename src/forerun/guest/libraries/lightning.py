@@ -41,8 +41,8 @@ class _LightningTraining(_LightningLoop):
     def _add_steps(self, count: int) -> None:
         steps = self.steps
         steps._batches_that_stepped += count
-        _add(steps.automatic_optimization.optim_progress.optimizer.step.total, count)
-        _add(steps.manual_optimization.optim_step_progress.total, count)
+        add_progress(steps.automatic_optimization.optim_progress.optimizer.step.total, count)
+        add_progress(steps.manual_optimization.optim_step_progress.total, count)
 
 
 class LightningEpochs(_LightningTraining):
@@ -71,9 +71,9 @@ class LightningEpochs(_LightningTraining):
 
     def skip(self, count: int) -> None:
         self._add_steps(count * self._steps_each())
-        _add(self.steps.batch_progress.total, count * self._batches_each())
-        _add(self.owner.epoch_progress.total, count)
-        _add(self.owner.epoch_progress.current, count)
+        add_progress(self.steps.batch_progress.total, count * self._batches_each())
+        add_progress(self.owner.epoch_progress.total, count)
+        add_progress(self.owner.epoch_progress.current, count)
 
     def _batches_each(self) -> int:
         known = self.trainer.num_training_batches
@@ -88,7 +88,7 @@ class LightningSteps(_LightningTraining):
 
     def begin(self) -> None:
         super().begin()
-        self.fetcher, self.progress = self.local("data_fetcher"), self.steps.batch_progress
+        self.fetcher, self.progress = self._fetcher(), self.steps.batch_progress
         if getattr(self.trainer, "_val_check_time_interval", None):
             self.runtime.trace.note("unplaced_branch", *self.runtime.user_place(self.frame))
 
@@ -102,7 +102,7 @@ class LightningSteps(_LightningTraining):
         return None if left == math.inf else max(round(left), 0)
 
     def room(self) -> float:
-        return min([super().room(), *map(room_in, _loaders(self.fetcher).iterators)])
+        return min([super().room(), *map(room_in, self._iterators())])
 
     def periodics(self, position: int) -> list[PeriodicBranch]:
         trainer, progress = self.trainer, self.progress
@@ -118,8 +118,17 @@ class LightningSteps(_LightningTraining):
     def skip(self, count: int) -> None:
         begun = self.progress.current.completed % self.trainer.accumulate_grad_batches
         self._add_steps(int(self._steps_in(begun + count) + 1e-9))
-        _add(self.progress.total, count)
-        _add(self.progress.current, count)
+        add_progress(self.progress.total, count)
+        add_progress(self.progress.current, count)
+        self._pass_over(count)
+
+    def _fetcher(self) -> Any:
+        return self.local("data_fetcher")
+
+    def _iterators(self) -> list[Any]:
+        return list(_loaders(self.fetcher).iterators)
+
+    def _pass_over(self, count: int) -> None:
         _skip_batches(self.fetcher, count)
 
 
@@ -145,8 +154,8 @@ class LightningBatches(_LightningLoop):
         return {**super().roots(), "predictions": getattr(self.owner, "_predictions", None)}
 
     def skip(self, count: int) -> None:
-        _add(self.owner.batch_progress.total, count)
-        _add(self.owner.batch_progress.current, count)
+        add_progress(self.owner.batch_progress.total, count)
+        add_progress(self.owner.batch_progress.current, count)
         _skip_batches(self.fetcher, count)
 
 
@@ -161,6 +170,6 @@ def _skip_batches(fetcher: Any, count: int) -> None:
         pass_over(batches, count)
 
 
-def _add(tracker: Any, count: int) -> None:
+def add_progress(tracker: Any, count: int) -> None:
     for name, value in list(vars(tracker).items()):
         setattr(tracker, name, value + count)

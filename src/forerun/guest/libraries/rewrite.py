@@ -12,12 +12,13 @@ from typing import Any
 
 from ..iterator_kinds import find_source
 from ..loop import Loop
+from ..native import read_locals
 from ..rewrite import as_for, hook
 from ..runtime import Runtime
 from ..sites import shifted
 from ..sources import Source
 from ..syntax import reads_clock
-from . import LOOP_ADAPTERS, MODULE_ADAPTERS
+from . import LOOP_ADAPTERS, MODULE_ADAPTERS, STANDS_FOR
 
 _GUEST = __name__.rsplit(".", 2)[0]
 
@@ -29,9 +30,9 @@ def compile_library(name: str, source: bytes, file: str, runtime: Runtime) -> Co
         )
     rewriter = _LibraryRewriter(LOOP_ADAPTERS[name])
     tree = ast.fix_missing_locations(rewriter.visit(ast.parse(source, file)))
-    if rewriter.found >= set(LOOP_ADAPTERS[name].values()):
+    if rewriter.found >= set(LOOP_ADAPTERS[name].values()) - STANDS_FOR.keys():
         runtime.code.adapted_files.add(file)
-    else:
+    elif rewriter.has_function:  # Else this version keeps the loop in another listed module.
         runtime.trace.note("unknown_version", file)
     return compile(tree, file, "exec", dont_inherit=True)
 
@@ -50,11 +51,16 @@ def adapted_loop(
     """None where it should run as written. The outermost goes by the user's line that led to it."""
     if get_ident() != runtime.thread or sys.is_finalizing():
         return None
+    if "{owner}" in adapter:
+        adapter = adapter.format(owner=type(read_locals(frame)["self"]).__name__)
+        module, _, name = adapter.partition(".")
+        if not hasattr(import_module(f"{_GUEST}.libraries.{module}"), name):
+            return None
     own = frame.f_code.co_filename, frame.f_lineno
     caller = runtime.user_place(frame)
     outer = runtime.innermost()
     place = own if outer and outer.key.startswith(f"{caller}:") else caller
-    key = f"{caller}:{own}:{place}"
+    key = f"{caller}:{own}:{place}:{adapter}"
     if key in runtime.code.quiet:
         return None
     runtime.site(key, place)
@@ -83,10 +89,12 @@ class _LibraryRewriter(ast.NodeTransformer):
     def __init__(self, adapters: dict[tuple[str, str], str]) -> None:
         self.adapters, self.function = adapters, ""
         self.found: set[str] = set()
+        self.has_function = False
 
     def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
         if self.adapters and all(function != node.name for function, _ in self.adapters):
             return node
+        self.has_function = True
         outer, self.function = self.function, node.name
         self.generic_visit(node)
         self.function = outer
@@ -112,5 +120,5 @@ class _LibraryRewriter(ast.NodeTransformer):
     def _adapter(self, mark: str) -> ast.expr | None:
         if (adapter := self.adapters.get((self.function, mark))) is None:
             return None
-        self.found.add(adapter)
+        self.found.add(STANDS_FOR.get(adapter, adapter))
         return ast.Constant(adapter)
