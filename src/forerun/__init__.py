@@ -39,6 +39,12 @@ _HOMES = {
     **dict.fromkeys(("plan", "predict", "run", "sweep"), "forerun.api"),
 }
 
+
+def load_ipython_extension(shell: object) -> None:
+    """`%load_ext forerun` adds the cell magic `%%forerun`."""
+    import_module("forerun.notebook.magic").register(shell)
+
+
 if not TYPE_CHECKING:  # A type checker that saw this would accept any misspelt name.
 
     def __getattr__(name):

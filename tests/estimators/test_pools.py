@@ -39,6 +39,7 @@ CALLS = {
 }
 
 
+@pytest.mark.timing
 @pytest.mark.parametrize("call", CALLS)
 def test_many_tasks_are_sampled(predict, call):
     if "joblib" in call:
@@ -50,12 +51,14 @@ def test_many_tasks_are_sampled(predict, call):
     assert answer.evidence.iterations_skipped > 3000
 
 
+@pytest.mark.timing
 def test_spawned_workers_leap_in_every_python(predict, python):
     job = JOB.format(task_s=0, count=5, call=CALLS["spawned starmap"].replace("work", "long"))
 
     assert predict(job, python=python, budget=10).is_about(100)
 
 
+@pytest.mark.timing
 @pytest.mark.parametrize("call", ["as_completed", "joblib"])
 def test_a_few_long_tasks_leap_inside_and_queue_for_workers(predict, call):
     if "joblib" in call:
@@ -65,18 +68,21 @@ def test_a_few_long_tasks_leap_inside_and_queue_for_workers(predict, call):
     assert predict(job, budget=10).is_about(100)
 
 
+@pytest.mark.timing
 def test_tasks_that_grow_along_the_list(predict):
     job = JOB.format(task_s="n / 20000", count=4000, call=CALLS["executor's map"])
 
     assert predict(job, budget=5).is_about(100)
 
 
+@pytest.mark.timing
 def test_tiny_tasks_are_timed_in_blocks(predict):
     job = JOB.format(task_s=0, count=3_000_000, call=CALLS["map"]).replace("time.sleep(0)", "pass")
 
     assert predict(job, budget=20).iterations()["job.py:12"] == 3_000_000
 
 
+@pytest.mark.timing
 def test_a_short_call_gives_its_true_results_in_order(predict):
     call = CALLS["as_completed"] + "; check(sorted(results) == list(items))\n    "
     call += CALLS["map"] + "; check(results == list(items))"
@@ -84,6 +90,7 @@ def test_a_short_call_gives_its_true_results_in_order(predict):
     assert predict(JOB.format(task_s=0.001, count=60, call=call), budget=20).method == "complete"
 
 
+@pytest.mark.timing
 def test_tasks_that_start_pythons(predict, tmp_path):
     (tmp_path / "child.py").write_text("import time\nfor _ in range(5000): time.sleep(0.01)")
     answer = predict("""
@@ -96,6 +103,7 @@ def test_tasks_that_start_pythons(predict, tmp_path):
     assert answer.is_about(1000)
 
 
+@pytest.mark.timing
 @pytest.mark.parametrize(("keep", "low_mib", "high_mib"), [("r", 1900, 2400), ("len(r)", 0, 200)])
 def test_results_count_as_memory_where_the_job_keeps_them(predict, keep, low_mib, high_mib):
     answer = predict(f"""
@@ -111,6 +119,7 @@ def test_results_count_as_memory_where_the_job_keeps_them(predict, keep, low_mib
     assert low_mib < answer.ram_mib < high_mib
 
 
+@pytest.mark.timing
 def test_a_worker_that_keeps_something_from_each_task_grows(predict):
     answer = predict("""
         import multiprocessing
@@ -125,6 +134,7 @@ def test_a_worker_that_keeps_something_from_each_task_grows(predict):
     assert 2400 < answer.ram_mib < 3600
 
 
+@pytest.mark.timing
 def test_a_result_that_stands_in_has_its_own_tasks_arguments(predict):
     answer = predict("""
         import itertools, multiprocessing
@@ -140,6 +150,7 @@ def test_a_result_that_stands_in_has_its_own_tasks_arguments(predict):
     assert answer.is_about(100)
 
 
+@pytest.mark.timing
 def test_a_loop_after_a_pool_is_not_held_by_its_idle_workers(predict):
     pytest.importorskip("joblib")
     call = CALLS["joblib"] + "; long(0)"
@@ -147,6 +158,7 @@ def test_a_loop_after_a_pool_is_not_held_by_its_idle_workers(predict):
     assert predict(JOB.format(task_s=0.1, count=4000, call=call), budget=10).is_about(150)
 
 
+@pytest.mark.timing
 def test_files_that_skipped_tasks_would_write_leave_a_lower_bound(predict):
     answer = predict("""
         import glob, multiprocessing, pathlib
@@ -163,6 +175,7 @@ def test_files_that_skipped_tasks_would_write_leave_a_lower_bound(predict):
     assert "short_file" in answer.codes
 
 
+@pytest.mark.timing
 def test_a_search_that_may_stop_at_any_result_is_not_sampled(predict):
     answer = predict("""
         import multiprocessing
@@ -178,6 +191,7 @@ def test_a_search_that_may_stop_at_any_result_is_not_sampled(predict):
     assert answer.method == "complete"
 
 
+@pytest.mark.timing
 def test_a_task_that_the_job_feeds_is_not_held_back_for_ever(predict):
     answer = predict("""
         import concurrent.futures, queue
@@ -191,6 +205,7 @@ def test_a_task_that_the_job_feeds_is_not_held_back_for_ever(predict):
     assert answer.method == "complete"
 
 
+@pytest.mark.timing
 def test_a_failing_task_is_the_jobs_own_error(predict):
     with pytest.raises(ForerunError, match="ZeroDivisionError"):
         predict(JOB.format(task_s="1 / 0", count=50, call=CALLS["as_completed"]), budget=10)

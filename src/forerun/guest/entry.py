@@ -17,6 +17,7 @@ from .hooks import Hooks
 from .libraries import LOOP_ADAPTERS, MODULE_ADAPTERS
 from .rewrite import compile_source
 from .runtime import Runtime
+from .statements import statements_of
 from .usage import private_ram_bytes
 
 _HOME = os.path.dirname(__file__)
@@ -46,6 +47,7 @@ def start(began_s: float, ram_before_bytes: int) -> None:
 
 
 def _finish(runtime: Runtime) -> None:
+    statements_of(runtime).leave()
     runtime.paddings.review()
     devices.report(runtime.trace)
     runtime.trace.emit(Peaks(0, 0))

@@ -18,6 +18,7 @@ from .clock import Clock
 CHANNEL_VARIABLE = "FORERUN_GUEST_CHANNEL"
 PARENT_VARIABLE = "FORERUN_GUEST_PARENT"
 SETTINGS_FILE = "settings.json"
+CELLS_FOLDER = "notebook-cells"
 
 # The job may patch these, or close descriptors that it doesn't know.
 _open, _write, _close = os.open, os.write, os.close
@@ -31,6 +32,7 @@ class Settings(NamedTuple):
     opened: Sequence[str] = ()  # libraries' files, to be treated as the user's own
     timed: tuple[str, int] | tuple[()] | None = None  # for `stopwatch.Stopwatch`
     card: str | None = None  # JSON for the stand-in of a GPU, which lies beside the guest
+    table_sample: tuple[float, int] | None = None  # the share of tables with so many bytes
 
     def holds(self, file: str, line: int) -> bool:
         """A sandbox may show the job its files under a prefix, so only the end is compared."""
@@ -107,6 +109,42 @@ class PoolRun(NamedTuple):
     ran_s: float  # for the tasks that ran, with what their own loops skipped
     total_s: float
     room_bytes: int | None  # the most that the workers can grow, where they fill what they have
+
+
+class Spread(NamedTuple):
+    """How far the loop's length may be too high and too low, relative to what was skipped."""
+
+    under: float
+    over: float
+
+
+class Candidates(NamedTuple):
+    """The settings that a search tries in its pool: name, tasks, and share of the work."""
+
+    shares: list[tuple[str, int, float]]
+
+
+class Mark(NamedTuple):
+    """The job begins this statement, or leaves the last. What was made is the last one's."""
+
+    file: str
+    line: int
+    job_s: float  # on the real job's clock
+    cpu_s: float
+    rows_read: int
+    rows_made: int
+    groups: int
+
+
+class Table(NamedTuple):
+    """The job reads a table that was there before it."""
+
+    path: str
+    size_bytes: int
+    library: str
+    can_sample: bool
+    share: float  # that it was given
+    trains: bool  # a training library is loaded
 
 
 class Held(NamedTuple):

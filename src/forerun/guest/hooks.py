@@ -13,13 +13,14 @@ from operator import length_hint
 from time import monotonic
 from typing import Any
 
-from . import growth
+from . import growth, workers
 from .iterator_kinds import find_source, in_pieces, length_of
 from .loop import HandoutCosts, Loop
 from .native import read_locals
 from .rewrite import compile_source
 from .runtime import Runtime
 from .sources import Source
+from .statements import Statements
 
 _MANY = sys.maxsize
 
@@ -37,6 +38,7 @@ class Hooks:
             "fired": runtime.code.fired,
             "thresholds": _Thresholds(runtime),
             "runtime": runtime,
+            "statements": Statements(runtime),
             "adapted": self.adapted,
             "adapt": self.adapt,
             "miss": runtime.misses,
@@ -52,6 +54,8 @@ class Hooks:
     def loop(self, key: str, items: Any) -> Any:
         runtime = self.runtime
         if get_ident() != runtime.thread or not (key in runtime.code.sites or _learn(runtime, key)):
+            return items
+        if runtime.code.sites[key].awaits and not workers.is_only_task():
             return items
         iterator = iter(items)
         started_s = runtime.clock.read()

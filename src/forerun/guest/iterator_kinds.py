@@ -11,10 +11,11 @@ import os
 import stat
 from collections.abc import Iterator
 from operator import length_hint
+from time import monotonic
 from types import GeneratorType
 from typing import Any
 
-from . import readers
+from . import indexed, readers
 from .native import islice_left
 from .sources import (
     SEEKABLE,
@@ -26,6 +27,7 @@ from .sources import (
     Opaque,
     PoolResults,
     RatioSource,
+    Remaining,
     Slice,
     Source,
     ZipSource,
@@ -33,6 +35,10 @@ from .sources import (
 
 MOST_DEPTH = 8
 LEAST_FILE_BYTES = 32 * 8192
+LEAST_FILTERED = 200  # items, before the share that passes a filter is trusted
+MOST_LISTING_S = 5.0
+_CONTAINERS = (list, tuple, range, set, dict, str)
+_ONE_FOR_SOME = {"filter", "filterfalse", "groupby", "batched", "starmap", "accumulate", "pairwise"}
 _IN_MEMORY = ("list_", "tuple_", "str_", "bytes", "dict_", "set_", "odict_", "_deque", "reversed")
 
 
@@ -69,7 +75,10 @@ def _inspect(iterator: Any, depth: int) -> Source | None:
         parts = [p for p in iterator.__reduce__()[1] if isinstance(p, Iterator)]
         return ZipSource(iterator, [find_source(part, None, depth) for part in parts])
     if kind is GeneratorType:
-        return _generator(iterator, depth)
+        return _listing(iterator) or _generator(iterator, depth)
+    if kind.__module__ in ("builtins", "itertools") and kind.__name__ in _ONE_FOR_SOME:
+        inner = [part for part in gc.get_referents(iterator) if isinstance(part, Iterator)]
+        return RatioSource(find_source(inner[0], None, depth), LEAST_FILTERED)
     if kind.__module__ == "itertools":
         return _itertool(iterator, depth)
     if _is_loader(iterator):
@@ -85,7 +94,40 @@ def _inspect(iterator: Any, depth: int) -> Source | None:
         return RatioSource(File(iterator), LEAST_FILE_BYTES)
     if (chunks := readers.chunks_in(iterator)) is not None:
         return Opaque(iterator, chunks)
-    return in_pieces(readers.file_behind(iterator))
+    return in_pieces(readers.file_behind(iterator)) or _wrapper(iterator, depth)
+
+
+def _wrapper(iterator: Any, depth: int) -> Source | None:
+    """An object that counts an index, or passes on the items of its one iterator."""
+    code = getattr(getattr(type(iterator), "__next__", None), "__code__", None)
+    # A library's may work ahead in threads, and one with a length has told its end.
+    if code is None or "-packages/" in code.co_filename or length_of(iterator) is not None:
+        return None
+    if index := indexed.in_object(iterator):
+        return RatioSource(index)
+    held = [getattr(iterator, "__dict__", {}).get(name) for name in code.co_names]
+    inner = [part for part in held if isinstance(part, Iterator)]
+    if len(inner) != 1 or {"StopIteration", "iter"} & set(code.co_names):  # It may start again.
+        return None
+    return RatioSource(find_source(inner[0], None, depth), 2)
+
+
+def _listing(generator: Any) -> Source | None:
+    """A lazy search for files is counted by making it once more."""
+    frame = generator.gi_frame
+    if frame is None or not frame.f_globals.get("__name__", "").startswith(("pathlib", "glob")):
+        return None
+    given, name = dict(frame.f_locals), generator.gi_code.co_name
+    if name in ("glob", "rglob") and "pattern" in given:
+        again = getattr(given["self"], name)(given["pattern"])
+    elif name == "_iglob":
+        code = generator.gi_code
+        again = frame.f_globals[name](*(given[n] for n in code.co_varnames[: code.co_argcount]))
+    else:
+        return None
+    until_s = monotonic() + MOST_LISTING_S
+    count = sum(1 for _ in itertools.takewhile(lambda _: monotonic() < until_s, again))
+    return Counted(generator, count) if monotonic() < until_s else Source()
 
 
 def in_pieces(file: Any) -> Source | None:
@@ -124,6 +166,8 @@ def _generator(generator: Any, depth: int) -> Source | None:
         if len(loaders) == 1 and "next_batch" in variables:
             return Loader(loaders[0], ahead=1)
         return Opaque(generator, length)
+    if not walking and (index := indexed.in_generator(generator)):
+        return RatioSource(index)
     if not walking:
         file, names = readers.only_file(variables.values()), generator.gi_code.co_names
         if not _is_plain_file(file) or not {"read", "readline", "readlines"} & set(names):
@@ -146,6 +190,11 @@ def _itertool(iterator: Any, depth: int) -> Source | None:
     if kind is itertools.islice and held and (slice_left := islice_left(iterator)) is not None:
         inner = find_source(held[0], None, depth)
         return Slice(iterator, inner, slice_left)
+    if kind is itertools.chain and len(held) == 2 and type(held[0]).__name__.startswith(_IN_MEMORY):
+        (parts,), at = held[0].__reduce__()[1], held[0].__reduce__()[2:]
+        rest, active = list(parts)[at[0] if at else 0 :], _inspect(held[1], depth)
+        if isinstance(active, InMemory) and all(type(part) in _CONTAINERS for part in rest):
+            return Remaining(iterator, (active.left() or 0) + sum(map(len, rest)))
     if kind is itertools.product:
         return Counted(iterator, math.prod(map(len, held[0])))
     if kind in (itertools.combinations, itertools.permutations) and len(held) == 2:

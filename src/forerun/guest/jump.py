@@ -92,7 +92,7 @@ class Jumper:
             ("unlike_items", self.loop.is_short_list),
             ("unplaced_branch", self.horizon.schedule.unplaced()),
             ("library_loop", self.runtime.settings.opens(site.file)),
-            ("parallel_work", workers.has_helpers()),
+            ("parallel_work", workers.has_helpers(self.runtime)),
         ):
             if applies:
                 self.runtime.trace.note(code, site.file, site.line)

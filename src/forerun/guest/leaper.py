@@ -164,7 +164,7 @@ class Leaper:
         """A pool would do the skipped work all the same."""
         runtime, loop = self.runtime, self.loop
         waits = not self.sampler.samples.gaps and bool(
-            runtime.deferred or (workers.has_backlog() and not loop.source.feeds_pool)
+            runtime.deferred or (workers.has_backlog(runtime) and not loop.source.feeds_pool)
         )
         if waits:
             runtime.trace.note("pool_backlog", loop.site.file, loop.site.line)

@@ -23,6 +23,7 @@ from .branches import count_firings
 from .cache_misses import time_misses
 from .runtime import Runtime
 from .sites import LoopSite, read_test, shifted, simple_tests
+from .statements import USES_FRAMES, statements_of
 from .syntax import SUSPENDS, called, is_costly, matters, names_in, reads_clock, walk
 from .writes import Writes
 
@@ -41,10 +42,16 @@ def compile_source(source: bytes, file: str, runtime: Runtime) -> CodeType | Non
     """None where the source is better left to Python, which also reports its errors."""
     with runtime.clock.overhead:
         try:
-            tree = _Rewriter(file, runtime).visit(ast.parse(source, file))
-            return compile(ast.fix_missing_locations(tree), file, "exec", dont_inherit=True)
+            with_marks = bool(USES_FRAMES.search(source)) and not runtime.settings.opens(file)
+            tree = rewritten(ast.parse(source, file), file, runtime, with_marks)
+            return compile(tree, file, "exec", dont_inherit=True)
         except (SyntaxError, ValueError, RecursionError):
             return None
+
+
+def rewritten(tree: ast.Module, file: str, runtime: Runtime, with_marks: bool) -> ast.Module:
+    tree = ast.fix_missing_locations(_Rewriter(file, runtime).visit(tree))
+    return statements_of(runtime).marked(tree, file) if with_marks else tree
 
 
 def hook(name: str, *arguments: ast.expr) -> Any:
@@ -174,8 +181,9 @@ class _Rewriter(ast.NodeTransformer):
 
     def _enter(self, node: ast.For | ast.While) -> ast.expr | None:
         """Register the loop and rewrite what is inside. A generator's loop is its consumer's."""
-        suspends = any(isinstance(n, SUSPENDS) for n in walk([node]))
+        suspends = any(isinstance(n, (ast.Yield, ast.YieldFrom)) for n in walk([node]))
         site = LoopSite(self.file, node.lineno, None if suspends else node)
+        site.awaits = any(isinstance(n, SUSPENDS) for n in walk([node]))
         key = None if suspends else self._register(node, site)
         outer, self.in_loop = self.in_loop, True
         self.generic_visit(node)

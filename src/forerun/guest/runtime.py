@@ -6,7 +6,7 @@ import os
 from _thread import get_ident
 from collections.abc import Callable
 from types import FrameType
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from . import loop_budget
 from .cache_misses import Misses
@@ -34,6 +34,13 @@ class HeldWork(Protocol):
     def settle(self) -> None: ...
 
 
+class WorkQueues(Protocol):
+    """The queues from which the job's own threads take their work."""
+
+    def is_fed_too_fast(self) -> bool: ...
+    def consumers(self) -> list[Any]: ...
+
+
 class Runtime:
     def __init__(self, channel: str, settings: Settings, read_clock: Callable[[], float]) -> None:
         self.settings, self.code = settings, UserCode()
@@ -42,6 +49,7 @@ class Runtime:
         self.paddings, self.misses = Paddings(self.trace), Misses(self.clock)
         self.thresholds = Thresholds(self.clock, self.paddings)
         self.short_files = ShortFiles(self.trace)
+        self.queues: WorkQueues | None = None
         self._leave_loops()
 
     def forked(self) -> None:
@@ -92,7 +100,7 @@ class Runtime:
                 loop.cap_s = self.cap_s(loop.parent, loop.started_s)
                 loop.bound = None if (left := source.left()) is None else left + 1
                 traits = {
-                    "sliced": loop.key.endswith(":simpy"),
+                    "sliced": source.sliced,
                     "in_task": self.task is not None,
                     "foreign": source.adapted or source.loads,
                     "refilled": source.refills,

@@ -68,6 +68,7 @@ class LoopSite:
         self.branches: dict[ast.If, Branch] = {}  # whose firings are counted
         self.held = False  # must run whole
         self.passes_over = any(isinstance(n, ast.Continue) for n in walk(node.body if node else ()))
+        self.awaits = False
         self.gathers = False  # a comprehension
         self.last_leap = 0, 0, 0  # the loop's number in the trace; iterations skipped, and run
         self.short_runs = self.entries = 0

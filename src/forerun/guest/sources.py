@@ -28,6 +28,7 @@ class Source:
     movable = False
     paced = False  # `left` is estimated from the loop's pace, so it counts the loop's own items
     loads = False  # it hands out batches of a data set
+    sliced = False  # its iterations are our own division of the work, so their number is not shown
     # What a library's adapter may know:
     adapted = False
     optional = False  # the loop may stop early
@@ -113,6 +114,19 @@ class Counted(Source):
         self.position += count
 
 
+class Remaining(Counted):
+    """As `Counted`, where only the number of items from here on is known."""
+
+    def __init__(self, iterator: Any, left: int) -> None:
+        super().__init__(iterator, left)
+        self._is_placed = False
+
+    def look(self, position: int) -> None:
+        if not self._is_placed:
+            self._is_placed, self.total = True, position + (self.total or 0)
+        super().look(position)
+
+
 class Opaque(Counted):
     """Only its length is known, so the loop is cut short by the items that it should skip."""
 
@@ -169,7 +183,9 @@ class ZipSource(Source):
     def look(self, position: int) -> None:
         for part in self.parts:
             part.look(position)
-        self.movable = any(part.movable and not part.endless for part in self.parts)
+        # A strict `zip` fails where its parts end apart, so that loop is cut before they do.
+        is_strict = type(self.iterator) in (zip, map) and len(self.iterator.__reduce__()) > 2
+        self.movable = not is_strict and any(p.movable and not p.endless for p in self.parts)
         self.paced = any(part.paced and part.left() == self.left() for part in self.parts)
 
     def left(self) -> int | None:

@@ -25,8 +25,10 @@ def _is_pools(thread: Any) -> bool:
     return str(getattr(target, "__module__", "")).startswith(_POOLS)
 
 
-def has_backlog() -> bool:
+def has_backlog(runtime: Runtime) -> bool:
     """True while a pool has tasks waiting."""
+    if runtime.queues and runtime.queues.is_fed_too_fast():
+        return True
     for thread in filter(_is_pools, _threads()):
         held: Any
         for held in (*getattr(thread, "_args", ()), getattr(thread, "pending_work_items", None)):
@@ -37,14 +39,21 @@ def has_backlog() -> bool:
     return False
 
 
-def has_helpers() -> bool:
+def has_helpers(runtime: Runtime) -> bool:
     """True when the job will wait for threads or processes of its own before it ends."""
     process = sys.modules.get("multiprocessing.process")
     children = list(getattr(process, "_children", ()))
-    threads = _threads()
+    fed = runtime.queues.consumers() if runtime.queues else []  # They keep pace with the job.
+    threads = [thread for thread in _threads() if thread not in fed]
     pooled = {id(p) for t in threads if _is_pools(t) for p in getattr(t, "processes", {}).values()}
     own = [child for child in children if id(child) not in pooled]
     return any(not w.daemon and w.is_alive() and not _is_pools(w) for w in (*own, *threads))
+
+
+def is_only_task() -> bool:
+    """True where a loop that awaits has asyncio to itself, so all work meanwhile is its own."""
+    asyncio = sys.modules.get("asyncio")
+    return bool(asyncio and asyncio._get_running_loop() and len(asyncio.all_tasks()) == 1)
 
 
 def must_keep_step(runtime: Runtime, frame: FrameType | None) -> bool:

@@ -13,6 +13,7 @@ from urllib.parse import urlsplit
 from forerun.domain.errors import MissingPath, UsageError
 from forerun.domain.units import MIB, parse_bytes, parse_duration
 from forerun.domain.workload import Workload
+from forerun.requests.notebooks import with_runner
 
 T = TypeVar("T")
 Word = TypeVar("Word", bound=str)
@@ -26,8 +27,9 @@ _NO = ("0", "false", "no", "off")
 
 
 def workload_from(command: object, cwd: object, env: object) -> Workload:
+    given, home, variables = words(command), folder(cwd), environment(env)
     return Workload(
-        command=words(command), cwd=folder(cwd), env=environment(env), stdin=standard_input()
+        command=with_runner(given, home, variables), cwd=home, env=variables, stdin=standard_input()
     )
 
 

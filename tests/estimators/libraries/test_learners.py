@@ -2,6 +2,8 @@
 
 import pytest
 
+pytestmark = pytest.mark.trainer
+
 DATA = "import numpy\nx = numpy.random.default_rng(0).random((3000, 5)); y = x[:, 0] > x[:, 1]\n"
 
 

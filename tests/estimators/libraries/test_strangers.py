@@ -6,6 +6,8 @@ import sys
 
 import pytest
 
+pytestmark = pytest.mark.timing
+
 SOLVER = """
 import time
 class Solver:

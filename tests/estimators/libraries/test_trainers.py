@@ -4,6 +4,8 @@ import sys
 
 import pytest
 
+pytestmark = pytest.mark.trainer
+
 LIGHTNING = """
 import lightning as L, torch
 from torch.utils.data import DataLoader

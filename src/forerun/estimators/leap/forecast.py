@@ -20,6 +20,7 @@ from forerun.domain.notices import Code, Confidence
 from forerun.domain.units import MIB, format_bytes, format_duration
 from forerun.estimators.leap import memory
 from forerun.estimators.leap.attempt import Attempt
+from forerun.estimators.leap.breakdown import broken_down
 from forerun.estimators.leap.injection import probe_variables
 from forerun.estimators.leap.phases import phases, where
 from forerun.estimators.leap.timeline import Cost, overlapping, steady_iterations, tally
@@ -99,7 +100,9 @@ def forecast(attempt: Attempt, context: ProbeSummary) -> Forecast:
             cpu_curve=cpu_curve(outcome.samples, _stretches(attempt, named, context)),
             course=course(trace, outcome.samples, named, peak, cwd),
         ),
-        phases=tuple(replace(phase, each=each.get(phase.where)) for phase in named),
+        phases=broken_down(
+            [replace(phase, each=each.get(phase.where)) for phase in named], attempt, peak, cwd
+        ),
         warnings=tuple(found.notice for found in doubts),
     )
 

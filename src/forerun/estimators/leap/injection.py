@@ -35,6 +35,7 @@ class GuestConfig:
     opened: frozenset[str] = frozenset()  # libraries' files, to be treated as the user's own
     timed: SourceLine | tuple[()] | None = None  # time each step of this loop, or of the outermost
     card: str | None = None  # settings for the stand-in of a GPU
+    table_sample: tuple[float, int] | None = None  # the share of tables with so many bytes
 
 
 def probe_variables(env: Mapping[str, str]) -> dict[str, str]:
@@ -64,6 +65,7 @@ def inject(workload: Workload, folder: Path, orders: GuestConfig, deadline_s: fl
 def write_settings(folder: Path, orders: GuestConfig, deadline_s: float) -> None:
     places = list(orders.held), list(orders.untouched), list(orders.opened)
     settings = Settings(deadline_s, orders.leap, *places, orders.timed, card=orders.card)
+    settings = settings._replace(table_sample=orders.table_sample)
     (folder / SETTINGS_FILE).write_text(json.dumps(settings))
     (folder / SHORT_FILES).touch()
 

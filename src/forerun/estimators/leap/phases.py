@@ -12,6 +12,7 @@ from forerun.domain.forecast import Phase
 from forerun.estimators.leap.timeline import Route, Tally
 from forerun.estimators.leap.trace import SourceLine, Trace
 from forerun.estimators.probing.untrusted import source_line
+from forerun.guest.events import CELLS_FOLDER
 from forerun.guest.loop import ENGAGE_S
 
 LEAST_SHARE = 0.005  # of the job's time
@@ -20,6 +21,8 @@ MOST_PARTS = 12
 
 def where(place: SourceLine, cwd: Path) -> str:
     path = Path(os.path.normpath(place.file))
+    if path.parent.name == CELLS_FOLDER:
+        return f"{path.name}:{place.line}"
     if len(parts := re.split(r"/(?:site|dist)-packages/", str(path))) > 1:
         return f"{parts[-1]}:{place.line}"
     for folder in (cwd, cwd.resolve()):

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import astuple, dataclass, field, replace
 from functools import cache
 
+from forerun.domain.estimates import Z_90
 from forerun.domain.forecast import Iteration
 from forerun.domain.measurement import Sample
 from forerun.estimators.leap.trace import LoopRun, ProcessRun, SourceLine, Trace
@@ -235,6 +236,9 @@ class _Timeline:
                 churn_s=steady.churn_s * scale,
             )
         )
+        if loop.spread:
+            under, over = loop.spread
+            skipped.extra += Cost(under_s=under * wall_s / Z_90, over_s=over * wall_s / Z_90)
         if loop.clock_s is not None:
             skipped.extra = replace(skipped.extra, under_s=0.0, over_s=0.0)
         for route in {route for inner in tallies for route in inner.wall_s}:

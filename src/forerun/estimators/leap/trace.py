@@ -29,6 +29,15 @@ class Jump(NamedTuple):
     filler_bytes: int = 0
 
 
+class Marked(NamedTuple):
+    """When the job began a statement. `own_s` is the guest's overhead until then."""
+
+    place: SourceLine
+    at_s: float
+    own_s: float
+    mark: events.Mark
+
+
 @dataclass
 class Filling:
     from_s: float
@@ -56,6 +65,8 @@ class LoopRun:
     warm_from: int = 0
     shape: Shape = field(default_factory=Shape)
     clock_s: float | None = None  # what the gaps cost, where the loop ends on a time limit
+    spread: events.Spread | None = None
+    candidates: list[tuple[str, int, float]] = field(default_factory=list)
     strides: list[Stride] = field(default_factory=list)
     jumps: list[Jump] = field(default_factory=list)
     fillings: list[Filling] = field(default_factory=list)
@@ -85,6 +96,8 @@ class ProcessRun:
     peak_tensor_bytes: int = 0
     peak_reserved_bytes: int = 0
     loops: list[LoopRun] = field(default_factory=list)  # the outermost ones
+    marks: list[Marked] = field(default_factory=list)
+    tables: list[tuple[float, events.Table]] = field(default_factory=list)  # and when
     children: list["ProcessRun"] = field(default_factory=list)
 
     def all_loops(self) -> Iterator[LoopRun]:
@@ -180,6 +193,10 @@ class _ProcessReader:
                 self.trace.notes.append((event.code, place := self._place(event.file, event.line)))
                 if event.error:
                     self.trace.faults[place] = event.error[:200]
+            case events.Mark():
+                process.marks.append(Marked(self._place(*event[:2]), at_s, own_s, event))
+            case events.Table():
+                process.tables.append((at_s, event))
             case events.Held():
                 self.fillings[event.name] = Filling(at_s, event.held_bytes, event.asked_bytes)
                 self.loops[number].fillings.append(self.fillings[event.name])
@@ -218,5 +235,9 @@ def _update(loop: LoopRun, event: tuple[Any, ...], at_s: float) -> None:
                 # It counts from the last wave, as the workers may be gone just after.
                 gap = Gap(loop.iterations, event.skipped)
                 loop.jumps.append(Jump(gap, loop.strides[-1].from_s, event.optional))
+        case events.Spread():
+            loop.spread = event
+        case events.Candidates():
+            loop.candidates = event.shares
         case events.LoopEnd():
             loop.to_s, loop.iterations = at_s, event.iterations

@@ -68,6 +68,10 @@ _NOTES: dict[str, str] = {
         "The history of the study at {} was too slow to fill in, so its sampler and storage may "
         "slow down more than the probe saw."
     ),
+    Code.SOLVER_STEPS: (
+        "The solver at {} took steps of a steady length, and the forecast is for such steps to the "
+        "end. If the system grows stiffer or settles later, the real time differs."
+    ),
     Code.POOL_CONSUMER: (
         "The loop over the results of the pool at {} does much work itself. The forecast adds "
         "that to the pool's time; with a core to spare, the job takes only the longer of the two."

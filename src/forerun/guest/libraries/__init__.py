@@ -66,6 +66,14 @@ STANDS_FOR = {
 # Each is called with the module's variables once it has run.
 MODULE_ADAPTERS = {
     "simpy.core": "libraries.simulation.adapt",
+    "scipy.integrate": "libraries.solvers.adapt",
+    "IPython": "libraries.notebooks.adapt",
+    "pandas": "frames.readers.adapt_pandas",
+    "polars": "frames.readers.adapt_polars",
+    "duckdb": "frames.readers.adapt_duckdb",
+    "pyarrow.parquet": "frames.batches.adapt",
+    "queue": "pools.queues.adapt",
+    "asyncio": "pools.coroutines.adapt",
     "joblib.parallel": "pools.joblib.adapt",
     "multiprocessing.pool": "pools.processes.adapt",
     "multiprocessing.spawn": "pools.processes.adapt_spawn",

@@ -15,7 +15,7 @@ SLICES = 1_000_000
 
 
 class _Clock(Source):
-    movable = True
+    movable = sliced = True
 
     def __init__(self, environment: Any, until: float) -> None:
         self.environment, self.start, self.until = environment, environment.now, until

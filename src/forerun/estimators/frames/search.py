@@ -1,0 +1,111 @@
+"""Decide when a data-frame job is too slow to be run whole, and run it on growing samples."""
+
+import time
+
+from forerun.domain.forecast import Forecast
+from forerun.domain.units import MIB
+from forerun.estimators.frames.steps import TableRun, table_run
+from forerun.estimators.leap.attempt import Attempt, attempt
+from forerun.estimators.leap.injection import GuestConfig
+from forerun.estimators.leap.trace import ProcessRun, Trace
+from forerun.estimators.probing.context import Probe
+
+PATIENCE_SHARE = 1 / 3  # of the budget, for statements at full size
+LEAST_TABLE_BYTES = MIB // 4
+LEAST_ROWS = 1000  # a statement that reads fewer is not slow because of a table
+WHOLE_RATIO = 8  # a table this much smaller than the largest is a look-up table, and stays whole
+FIRST_BYTES = MIB // 2
+FIRST_SHARE = 1 / 128
+MOST_SHARE = 1 / 4
+LEAST_RUNS = 3
+ENOUGH_S = 5.0  # of work on the sample, beyond the job's fixed costs
+MOST_RUNS = 8
+
+
+def is_stuck(probe: Probe, trace: Trace) -> bool:
+    """True once the job has spent its share of the budget on tables, with nothing to leap."""
+    patience_s, now_s = PATIENCE_SHARE * probe.policy.budget_s, time.monotonic()
+    readers = [process for process in trace.processes() if _can_shrink(probe, process)]
+    if len(readers) != 1 or probe.left_s < patience_s:
+        return False
+    (process,) = readers
+    last, (read_s, table) = process.marks[-1], process.tables[-1]
+    on_table = last.mark.rows_read >= LEAST_ROWS or table.library != "pandas" or read_s > last.at_s
+    running = [loop for loop in process.all_loops() if not loop.finished]
+    if not on_table or any(loop.pooled for loop in running):
+        return False
+    timed_s = sum(stride.net_s for loop in process.loops for stride in loop.strides)
+    leaping = any(loop.strides and now_s - loop.strides[-1].to_s < 1 for loop in running)
+    return not leaping and now_s - process.tables[0][0] - timed_s > patience_s
+
+
+def _can_shrink(probe: Probe, process: ProcessRun) -> bool:
+    tables = [table for _, table in process.tables]
+    largest = max(tables, key=lambda table: table.size_bytes, default=None)
+    return bool(
+        largest
+        and largest.can_sample
+        and largest.size_bytes >= LEAST_TABLE_BYTES
+        and process.marks
+        and not any(table.trains for table in tables)
+        and not probe.workload.knobs
+        and (probe.policy.leap_with_network or not probe.policy.network)
+    )
+
+
+def ends_outside_loops(stopped: Attempt) -> bool:
+    """Its progress is then that of one statement, such as the reading of its table."""
+    return not stopped.finished and all(loop.finished for loop in stopped.trace.loops())
+
+
+def by_samples(probe: Probe, stopped: Attempt) -> Forecast | None:
+    """None where the job has no table to sample, or its samples don't tell."""
+    full = table_run(stopped)
+    if full is None or not any(_can_shrink(probe, p) for p in stopped.trace.processes()):
+        return None
+    runs = _climb(probe, max(table.size_bytes for table in full.tables))
+    if len(runs) < 2:
+        return None
+    from forerun.estimators.frames.forecast import forecast  # NumPy is slow to load.
+
+    return forecast(full, runs, probe.context())
+
+
+def _climb(probe: Probe, largest_bytes: int) -> list[TableRun]:
+    runs: list[TableRun] = []
+    share: float | None = min(FIRST_BYTES / largest_bytes, FIRST_SHARE)
+    failures = 0
+    for _ in range(MOST_RUNS):
+        if share is None or probe.left_s <= 0:
+            break
+        # The first has to leave time for larger ones, or for another try at full size.
+        until_s = time.monotonic() + probe.left_s / (1 if runs else 3)
+        config = GuestConfig(table_sample=(share, largest_bytes // WHOLE_RATIO))
+        tried = attempt(probe, config, lambda *_, until_s=until_s: time.monotonic() > until_s)
+        probe.distorted, run = True, table_run(tried)
+        found_bytes = max(table.size_bytes for table in run.tables) if run else 0
+        if found_bytes > 2 * largest_bytes and not runs:  # The full run had not come to this one.
+            largest_bytes, share = found_bytes, min(FIRST_BYTES / found_bytes, FIRST_SHARE)
+        elif run and tried.finished and run.share < 1:
+            runs = [*(smaller for smaller in runs if 1.5 * smaller.share < run.share), run]
+            share = _next_share(runs, share, probe.left_s)
+        elif not (runs or tried.cut or tried.outcome.stopped) and failures < 2 and share < 0.05:
+            failures, share = failures + 1, 4 * share  # It may need more rows than it was given.
+        else:
+            break
+    return runs
+
+
+def _next_share(runs: list[TableRun], asked: float, left_s: float) -> float | None:
+    last, work_s = runs[-1], runs[-1].table_s
+    if len(runs) > 1:
+        rate_s = (last.table_s - runs[-2].table_s) / (last.share - runs[-2].share)
+        work_s = min(max(rate_s * last.share, work_s / 4), work_s)
+    if len(runs) >= LEAST_RUNS and work_s > ENOUGH_S:
+        return None
+    fixed_s, to_come = last.wall_s - work_s, max(LEAST_RUNS - len(runs), 1)
+    for factor in (8, 4, 3, 2)[work_s > 0.15 or asked * 8**to_come > MOST_SHARE :]:
+        needed_s = sum(fixed_s + work_s * factor ** (n + 1) for n in range(to_come))
+        if asked * factor <= 1.01 * MOST_SHARE and 1.3 * needed_s + 0.3 < left_s:
+            return asked * factor
+    return 2 * asked if len(runs) < LEAST_RUNS and 1.2 * (last.wall_s + work_s) < left_s else None

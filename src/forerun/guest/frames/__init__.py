@@ -1,0 +1,1 @@
+"""Data frames: leap through pandas' callbacks, time each statement, and sample the input tables."""

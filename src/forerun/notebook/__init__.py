@@ -1,0 +1,1 @@
+"""The `%%forerun` cell magic."""
