@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from kubernetes.client import ApiClient
 from kubernetes.utils import parse_quantity
 
-from forerun.domain.errors import UsageError
+from forerun.domain.errors import NoFit, UsageError
 from forerun.domain.plans import Plan
 from forerun.schedulers.interface import SchedulerJob
 from forerun.schedulers.registry import scheduler_named
@@ -93,7 +93,8 @@ def test_a_cron_job_is_valid_and_has_our_limits():
     assert (limits["memory"], limits["nvidia.com/gpu"]) == ("1229Mi", "1")
     assert parse_quantity(limits["cpu"]) == 1.5
     assert parse_quantity(container.resources.requests["memory"]) == 1229 * MIB
-    assert (job.active_deadline_seconds, job.backoff_limit) == (100, 0)
+    assert (job.active_deadline_seconds, job.backoff_limit) == (None, 0)
+    assert job.template.spec.active_deadline_seconds == 100 + 900
     assert (volume.empty_dir.medium, volume.empty_dir.size_limit) == ("Memory", "256Mi")
     assert tuple(map(expanded, container.command)) == AWKWARD[1:]
 
@@ -115,7 +116,7 @@ def test_any_words_survive_a_manifest(words, name):
     assert re.fullmatch(r"[a-z0-9]([a-z0-9-]{0,50}[a-z0-9])?", job.metadata.name)
 
 
-@pytest.mark.parametrize("system", ["slurm", "docker", "systemd"])
+@pytest.mark.parametrize("system", ["slurm", "pbs", "lsf", "docker", "systemd"])
 def test_any_words_survive_a_shell(system, tmp_path):
     for program in ("docker", "systemd-run"):
         (tmp_path / program).write_text(f'#!/bin/sh\nexec {ECHO[0]} -ISc "{ECHO[2]}" "$@"\n')
@@ -176,7 +177,8 @@ def test_a_wrong_schedule_is_refused(schedule):
 def test_threads_round_down_and_never_rise():
     assert set(thread_variables(2.9, {"MKL_NUM_THREADS": "64"}).values()) == {"2"}
     assert set(thread_variables(0.3, {}).values()) == {"1"}
-    assert set(thread_variables(8, {"OMP_NUM_THREADS": "1"}).values()) == {"1"}
+    own = thread_variables(8, {"OMP_NUM_THREADS": "1"})
+    assert (own["MKL_NUM_THREADS"], own["GOMAXPROCS"]) == ("1", "8")
 
 
 @pytest.mark.parametrize(("version", "limit"), [(239, "-- timeout 100 job"), (252, "MaxSec=100")])
@@ -196,3 +198,26 @@ def test_docker_on_a_jetson_gets_nvidias_runtime():
     text = written(plan(gpus=1, forecast=forecast), "docker")
 
     assert "--runtime=nvidia" in text and "--gpus" not in text
+
+
+@pytest.mark.parametrize(
+    ("system", "lines"),
+    [
+        ("slurm", ["--nodes=4", "--ntasks=128", "--mem=73728M", "--gres=gpu:a100:2"]),
+        ("pbs", ["select=4:ncpus=32:mpiprocs=32:ompthreads=1:mem=73728mb:ngpus=2", "'a100'"]),
+        ("lsf", ["-n 128", "span[ptile=32]", "mem=73728MB/host", "num=2:gmodel=a100"]),
+        ("k8s", ["completions: 4", "cpu: 32000m", 'nvidia.com/gpu: "2"', "'a100'"]),
+    ],
+)
+def test_nodes_tasks_and_cards_are_kept(system, lines):
+    wide = plan(cpus=1, memory_bytes=72 * GIB, nodes=4, tasks=128, gpus=8, gpu_type="a100")
+
+    text = written(wide, system, name="flow", image="i" if system == "k8s" else None)
+
+    assert [line for line in lines if line not in text] == []
+
+
+@pytest.mark.parametrize("system", ["docker", "systemd", "ray"])
+def test_several_nodes_are_not_squeezed_into_one(system):
+    with pytest.raises(NoFit, match="4 nodes"):
+        written(plan(nodes=4, tasks=4), system, name="flow")

@@ -3,12 +3,15 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from forerun.domain.forecast import Estimate, Fit, Forecast
+from forerun.domain.forecast import Estimate, Fit, Forecast, Shape
 from forerun.domain.notices import Notice
 from forerun.domain.plain import Result
 
 Margin = Literal["risk", "alpha", "next-level"]
-THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
+# These libraries notice the cores that a job is pinned to, but not a quota.
+THREAD_COUNTS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "GOMAXPROCS")
+THREAD_VARIABLES = (*THREAD_COUNTS, "PYTHON_CPU_COUNT")
+PLAN_VARIABLES = (*THREAD_VARIABLES, "JAVA_TOOL_OPTIONS", "NODE_OPTIONS", "GOMEMLIMIT")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,8 +69,39 @@ class StepTimes:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Resources:
+    cpus: float | None = None
+    memory_bytes: int | None = None
+    time_s: float | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ArrayTask:
+    index: int
+    wall_s: Estimate
+    ram_bytes: Estimate | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScriptChange:
+    """What a plan changes in a batch script. Savings are for one submission, as long as it runs."""
+
+    path: str
+    asked: Resources
+    diff: str
+    saved_core_hours: float
+    saved_gib_hours: float | None  # None where the script left its memory to the site
+    array_size: int = 0
+    probed: tuple[ArrayTask, ...] = ()
+    split: tuple[str, ...] = ()  # how to submit an uneven array in two parts
+
+
+@dataclass(frozen=True, kw_only=True)
 class Plan(Result):
-    """The smallest safe allocation, at the speed of `machine`."""
+    """The smallest safe allocation, at the speed of `machine`.
+
+    `cpus` is for each task, `memory_bytes` for each node, and `gpus` for the whole job.
+    """
 
     schema: int = 1
     machine: str
@@ -75,6 +109,9 @@ class Plan(Result):
     memory_bytes: int
     time_limit_s: int | None  # None for a loop that may never end
     gpus: int = 0
+    gpu_type: str | None = None  # as the scheduler names it, such as "a100"
+    nodes: int = 1
+    tasks: int = 1
     shared_memory_bytes: int = 0  # /dev/shm, which is part of memory_bytes
     environment: dict[str, str] = field(default_factory=dict)
     deadline_s: float | None = None
@@ -88,7 +125,21 @@ class Plan(Result):
     steps: tuple[StepTimes, ...] = ()  # the chosen limit's come first
     warnings: tuple[Notice, ...] = ()
     text: str | None = None  # for the system that was asked for
+    script: ScriptChange | None = None
     forecast: Forecast
+
+    @property
+    def node_tasks(self) -> int:
+        """On the fullest node, as are the next two."""
+        return -(-self.tasks // self.nodes)
+
+    @property
+    def node_cpus(self) -> float:
+        return self.cpus * self.node_tasks
+
+    @property
+    def node_gpus(self) -> int:
+        return -(-self.gpus // self.nodes)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -118,19 +169,13 @@ class Sweep(Result):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Resources:
-    cpus: float | None = None
-    memory_bytes: int | None = None
-    time_s: float | None = None
-
-
-@dataclass(frozen=True, kw_only=True)
 class Rightsized:
     """One job's requests against its needs. Waste is summed over its runs."""
 
     name: str
     machine: str
     runs: int
+    shape: Shape | None = None  # With one, cores are for each task and memory for each node.
     requested: Resources
     needed: Resources
     suggested: Resources

@@ -13,6 +13,8 @@ from forerun.schedulers.interface import Scheduler, SchedulerJob, comment
 from forerun.schedulers.sizing import whole_mib
 
 LONGEST_NAME = 52  # A CronJob adds 11 characters to it, and a label may have 63.
+PULL_S = 900  # for the image, which the pod's clock counts too
+_PRODUCT = re.compile(r"(?:NVIDIA|Tesla|Quadro)-[\w.-]+")  # as the nodes' label has it
 _MACROS = ("@yearly", "@annually", "@monthly", "@weekly", "@daily", "@midnight", "@hourly")
 _MONTHS = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
 _DAYS = "sun|mon|tue|wed|thu|fri|sat"
@@ -45,21 +47,29 @@ class Kubernetes(Scheduler):
             )
 
     def render(self, plan: Plan, job: SchedulerJob) -> str:
-        container, volumes = _container(plan), _volumes(plan)
+        container, pod = _container(plan), _volumes(plan)
         head = [comment(plan.machine)]
+        if plan.gpus and plan.gpu_type and _PRODUCT.fullmatch(plan.gpu_type):
+            pod["nodeSelector"] = {"nvidia.com/gpu.product": _Text(plan.gpu_type)}
+        elif plan.gpus and plan.gpu_type:
+            head.append(
+                f"# Add the nodeSelector that your cluster has for {plan.gpu_type!r} cards."
+            )
+        if plan.nodes > 1:
+            head.append(f"# For each of {plan.nodes} pods, which share {plan.tasks} tasks.")
         if job.image:
-            return "\n".join([*head, _dumped(_job(plan, job, container, volumes))])
-        if volumes:
-            head += ["# The pod also needs:", *(f"#   {x}" for x in _dumped(volumes).splitlines())]
+            return "\n".join([*head, _dumped(_job(plan, job, container, pod))])
+        if pod:
+            head += ["# The pod also needs:", *(f"#   {x}" for x in _dumped(pod).splitlines())]
         return "\n".join([*head, _dumped(container)])
 
 
 def _container(plan: Plan) -> dict[str, Any]:
     requests = {
-        "cpu": f"{math.ceil(round(plan.cpus * 1000, 6))}m",
+        "cpu": f"{math.ceil(round(plan.node_cpus * 1000, 6))}m",
         "memory": f"{whole_mib(plan.memory_bytes)}Mi",
     }
-    limits = requests | ({"nvidia.com/gpu": _Text(plan.gpus)} if plan.gpus else {})
+    limits = requests | ({"nvidia.com/gpu": _Text(plan.node_gpus)} if plan.gpus else {})
     container: dict[str, Any] = {"resources": {"requests": requests, "limits": limits}}
     if plan.environment:
         container["env"] = [{"name": k, "value": _Text(v)} for k, v in plan.environment.items()]
@@ -74,7 +84,7 @@ def _volumes(plan: Plan) -> dict[str, Any]:
 
 
 def _job(
-    plan: Plan, job: SchedulerJob, container: dict[str, Any], volumes: dict[str, Any]
+    plan: Plan, job: SchedulerJob, container: dict[str, Any], extras: dict[str, Any]
 ) -> dict[str, Any]:
     label = re.sub(r"[^a-z0-9]+", "-", job.title.lower()).strip("-")[:LONGEST_NAME].rstrip("-")
     metadata: dict[str, Any] = {"name": _Text(label or "job")}
@@ -84,10 +94,12 @@ def _job(
     # Kubernetes expands $(NAME), and turns $$ into $.
     command = [_Text(re.sub(r"\$(?=[$(])", "$$", word)) for word in words]
     what = {"name": "job", "image": _Text(job.image), **({"command": command} if words else {})}
-    pod = {"restartPolicy": "Never", "containers": [what | container], **volumes}
+    pod = {"restartPolicy": "Never", "containers": [what | container], **extras}
     spec: dict[str, Any] = {"backoffLimit": 0}  # A rerun would repeat the job's side effects.
-    if plan.time_limit_s:
-        spec["activeDeadlineSeconds"] = plan.time_limit_s
+    if plan.time_limit_s:  # The Job's own deadline would count the wait for a node.
+        pod["activeDeadlineSeconds"] = plan.time_limit_s + PULL_S
+    if plan.nodes > 1:
+        spec |= {"completionMode": "Indexed", "completions": plan.nodes, "parallelism": plan.nodes}
     spec["template"] = {"spec": pod}
     if job.schedule:
         timing = {"schedule": _Text(job.schedule), "concurrencyPolicy": "Forbid"}

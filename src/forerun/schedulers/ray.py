@@ -4,7 +4,7 @@ import json
 import math
 
 from forerun.domain.plans import Plan
-from forerun.schedulers.interface import Scheduler, SchedulerJob
+from forerun.schedulers.interface import Scheduler, SchedulerJob, require_one_node
 
 
 class Ray(Scheduler):
@@ -14,6 +14,9 @@ class Ray(Scheduler):
         return math.ceil(cpus) if cpus >= 1 else cpus
 
     def render(self, plan: Plan, job: SchedulerJob) -> str:
-        options = {"num_cpus": self.grant(plan.cpus), "num_gpus": plan.gpus}
+        require_one_node(plan, "a Ray task")
+        options: dict[str, object] = {"num_cpus": self.grant(plan.node_cpus), "num_gpus": plan.gpus}
+        if plan.gpus and plan.gpu_type:
+            options["accelerator_type"] = plan.gpu_type.upper()
         variables = {"runtime_env": {"env_vars": plan.environment}} if plan.environment else {}
         return json.dumps({**options, "memory": plan.memory_bytes, **variables})

@@ -7,6 +7,8 @@ from forerun.schedulers.interface import Scheduler
 
 _CLASSES = {
     "slurm": "slurm:Slurm",
+    "pbs": "pbs:Pbs",
+    "lsf": "lsf:Lsf",
     "k8s": "kubernetes:Kubernetes",
     "docker": "docker:Docker",
     "systemd": "systemd:Systemd",
@@ -22,5 +24,6 @@ def scheduler_named(name: object) -> Scheduler:
     for known, path in _CLASSES.items():
         if str(name).strip().lower() in (known, path.partition(":")[0]):
             found: Scheduler = resolve_name(f"{__package__}.{path}")()
+            found.name = known
             return found
     raise UsageError(f"{name!r} is not one of {', '.join(NAMES)}.")

@@ -24,6 +24,10 @@ def hundredths(cpus: float) -> int:
     return math.ceil(round(cpus * 100, 6))
 
 
+def whole_minutes(time_s: float) -> int:
+    return max(math.ceil(time_s / 60), 1)
+
+
 def memory_of(forecast: Forecast) -> Estimate | None:
     """Unified memory is one pool, which holds the job's RAM too."""
     return forecast.unified_bytes or forecast.ram_bytes
@@ -44,13 +48,15 @@ def shared_memory_bytes(forecast: Forecast) -> int:
 
 def gpus_of(forecast: Forecast) -> int:
     used = sum(1 for gpu in forecast.gpus if gpu.vram_bytes or gpu.gpu_fraction)
-    return max(used, int(bool(forecast.vram_bytes or forecast.unified_bytes)))
+    held = forecast.shape.gpus if forecast.shape else 0
+    return max(used, held, int(bool(forecast.vram_bytes or forecast.unified_bytes)))
 
 
 def thread_variables(cpus: float, env: Mapping[str, str]) -> dict[str, str]:
     """Libraries count the host's cores, whatever the quota. A lower count of the user's stays."""
     most = max(math.floor(cpus), 1)
-    own = (env.get(name) or env.get(THREAD_VARIABLES[0], "") for name in THREAD_VARIABLES)
+    openmp = env.get("OMP_NUM_THREADS", "")  # MKL and OpenBLAS fall back on it.
+    own = (env.get(name) or openmp * name.endswith("_THREADS") for name in THREAD_VARIABLES)
     return {
         name: str(min(int(count) or most, most) if count.isdecimal() else most)
         for name, count in zip(THREAD_VARIABLES, own, strict=True)

@@ -1,9 +1,10 @@
 """A plan as a systemd scope, which keeps the caller's environment, folder and terminal."""
 
+import shlex
 import subprocess
 
 from forerun.domain.plans import Plan
-from forerun.schedulers.interface import Scheduler, SchedulerJob
+from forerun.schedulers.interface import Scheduler, SchedulerJob, require_one_node
 from forerun.schedulers.sizing import hundredths, whole_mib
 
 # From version 258 a scope expands variables in its command. Before 254 there is no such flag.
@@ -12,7 +13,8 @@ _AS_TYPED = "$(systemd-run --help | grep -q expand-environment && echo --expand-
 
 class Systemd(Scheduler):
     def render(self, plan: Plan, job: SchedulerJob) -> str:
-        properties = [f"CPUQuota={hundredths(plan.cpus)}%"]
+        require_one_node(plan, "systemd")
+        properties = [f"CPUQuota={hundredths(plan.node_cpus)}%"]
         properties += [f"MemoryMax={whole_mib(plan.memory_bytes)}M", "MemorySwapMax=0"]
         timer = []
         if plan.time_limit_s and _scopes_lack_time_limits():
@@ -20,7 +22,7 @@ class Systemd(Scheduler):
         elif plan.time_limit_s:
             properties.append(f"RuntimeMaxSec={plan.time_limit_s}")
         words = ["systemd-run --user --scope", *(f"-p {item}" for item in properties)]
-        words += [f"--setenv={name}={value}" for name, value in plan.environment.items()]
+        words += [shlex.quote(f"--setenv={k}={v}") for k, v in plan.environment.items()]
         words += [_AS_TYPED] if any("$" in word for word in job.command) else []
         return " ".join([*words, "--", *timer, job.shell_line]).strip()
 
