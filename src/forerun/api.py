@@ -23,6 +23,8 @@ def predict(
     command: Sequence[PathText] = (),
     *,
     workload: PathText | None = None,
+    script: PathText | None = None,
+    probes: int | str | None = None,
     name: str | None = None,
     on: str | None = None,
     model: PathText | None = None,
@@ -51,6 +53,7 @@ def predict(
 
     Args:
         command: The job's words, such as `["python", "train.py"]`. No shell reads them.
+        script: A batch script to forecast. `command` is then its arguments.
         cwd: The job's folder; by default the current one.
         env: The job's whole environment; by default this process's.
         knobs: The full value of each `{NAME}` in the command. Smaller ones may be tried.
@@ -83,6 +86,8 @@ def plan(
     gpus: int | str | None = None,
     time_limit: float | str | None = None,
     workload: PathText | None = None,
+    script: PathText | None = None,
+    probes: int | str | None = None,
     name: str | None = None,
     knobs: Mapping[str, float | str] | None = None,
     dataset: PathText | None = None,
@@ -102,6 +107,7 @@ def plan(
     Args:
         deadline: With none, the job keeps about its full speed.
         system: The flag `--for`, such as "slurm". The plan's `text` is for it.
+        script: A batch script. The plan's `text` is that script with new cores, memory and time.
         prices: For an hour, such as "0.04" a core, or "board:core=0.02,gib=0.003".
         cpus, memory, gpus, time_limit: Your own choices, which the plan then keeps.
 

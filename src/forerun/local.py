@@ -21,15 +21,25 @@ Arguments = Mapping[str, Any]
 
 
 def predict(arguments: Arguments) -> Forecast:
+    request = request_from(arguments)
     with Engine() as engine:
-        return engine.predict(request_from(arguments))
+        if request.options.script is None:
+            return engine.predict(request)
+        from forerun.planning.script_probes import predict_script
+
+        return predict_script(request, engine)
 
 
 def plan(arguments: Arguments) -> Plan:
     from forerun.planning import planner
 
+    request = request_from(arguments)
     with Engine() as engine:
-        return planner.plan(request_from(arguments), engine)
+        if request.options.script is None:
+            return planner.plan(request, engine)
+        from forerun.planning.script_plans import plan_script
+
+        return plan_script(request, engine)
 
 
 def sweep(arguments: Arguments) -> Sweep:
@@ -51,8 +61,8 @@ def runs(
 
     with RunStore(home()) as store, Engine(store) as engine:
         if request.options.deadline:
-            from forerun.planning import planner
+            from forerun.planning import planner, survival
 
             on_plan(found := planner.plan(request.with_options(on=(platform.node(),)), engine))
-            request = request.on_cores(found.cpus).with_limits(memory_bytes=found.memory_bytes)
+            request = survival.under_plan(request, found)
         yield from engine.runs(replace(request, on_progress=None), countdown)

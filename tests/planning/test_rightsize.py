@@ -1,6 +1,8 @@
 import json
 from pathlib import Path
 
+from forerun import History, plan
+
 GIB = 2**30
 SACCT = """\
 JobID|JobName|State|Elapsed|TotalCPU|AllocCPUS|ReqMem|MaxRSS|Timelimit
@@ -54,3 +56,37 @@ def test_a_run_that_timed_out_still_tells_its_cores_and_memory(forerun):
     assert (planned["cpus"], planned["forecast"]["ram_bytes"]["low"]) == (2, 3 * GIB)
     assert greedy["ram_bytes"]["high"] > 9 * GIB
     assert [job["suggested"]["memory_bytes"] for job in jobs if job["name"] == "slow"] == [4 * GIB]
+
+
+def test_an_mpi_job_keeps_its_nodes_and_tasks(forerun):
+    Path("sacct.txt").write_text(
+        "JobID|JobName|State|NNodes|NTasks|AllocCPUS|ReqMem|MaxRSS|Elapsed|Timelimit|TotalCPU\n"
+        "810|flow|COMPLETED|4||128|400G||01:00:00|02:00:00|5-06:00:00\n"
+        "810.batch|batch|COMPLETED|1|1|32||20M|01:00:00||00:00:01\n"
+        "810.0|flow|COMPLETED|4|128|128||2G|01:00:00||5-05:59:59\n"
+        "811|idle|COMPLETED|1||1|4G||01:00:00|02:00:00|00:00:09\n"
+        "811.batch|batch|COMPLETED|1|1|1||2G|01:00:00||00:00:09\n"
+    )
+    History().import_files("sacct.txt")
+
+    flow = plan(name="flow", system="slurm")
+    told = " ".join(forerun("history", "rightsize").stdout.split())
+
+    assert (flow.nodes, flow.tasks, flow.cpus) == (4, 128, 1)
+    assert 70 * GIB < flow.memory_bytes < 73 * GIB
+    assert "--nodes=4\n#SBATCH --ntasks=128\n" in flow.text
+    assert "--nodes=4 --ntasks=128 --ntasks-per-node=32 --cpus-per-task=1 --mem=7" in told
+    assert "64 GiB a node" in told
+    assert "needed 0.01 cores" in told
+
+
+def test_a_gpu_job_keeps_its_gpus():
+    Path("sacct.txt").write_text(
+        "JobID|JobName|State|Elapsed|AllocCPUS|TotalCPU|ReqMem|MaxRSS|AllocTRES\n"
+        "41|tune|COMPLETED|02:00:00|4|02:10:00|32G||cpu=4,gres/gpu=2,mem=32G,node=1\n"
+        "41.batch|batch|COMPLETED|02:00:00|4|02:10:00||10G|cpu=4,gres/gpu=2,mem=32G,node=1\n"
+    )
+    History().import_files("sacct.txt")
+
+    assert "--gres=gpu:2\n" in plan(name="tune", system="slurm").text
+    assert 'nvidia.com/gpu: "2"' in plan(name="tune", system="k8s").text

@@ -79,7 +79,7 @@ def predict(
         for target in on or [None]:
             found.append(api.predict(command, on=target, on_progress=on_progress, **options))
             options["fresh"] = False  # One probe serves every machine.
-    if command:  # So this is Linux.
+    if command and options["script"] is None:  # So this is Linux.
         from forerun.requests.piped_input import with_piped_input
 
         found = list(map(with_piped_input, found))

@@ -19,14 +19,19 @@ from forerun.domain.plans import Plan, Sweep
 @shared.command
 @shared.as_json
 @shared.report
-def plan(command: tuple[str, ...], as_json: bool, report: str | None, **options: Any) -> None:
+@click.option("--diff", is_flag=True, help="With --script, print only what changes in it.")
+def plan(
+    command: tuple[str, ...], as_json: bool, diff: bool, report: str | None, **options: Any
+) -> None:
     """Find the smallest allocation on which COMMAND meets its deadline, or the cheapest.
 
-    With --for, standard output is that system's text alone. Exits with 3 if nothing fits.
+    With --for or --script, standard output is the scheduler's text alone. Exits with 3 if
+    nothing fits.
 
     \b
     Example:
       forerun plan --deadline 2h --for slurm -- python train.py > train.sbatch
+      forerun plan --script job.sbatch > planned.sbatch
       forerun plan --step-deadline 50ms --for systemd -- python control.py
     """
     from forerun import api
@@ -35,7 +40,9 @@ def plan(command: tuple[str, ...], as_json: bool, report: str | None, **options:
     from forerun.report.progress import live_progress
 
     unwind_on_termination()
-    if command:
+    if diff and (as_json or options["script"] is None):
+        raise click.UsageError("--diff needs --script. With --json, the diff is in `script.diff`.")
+    if command and options["script"] is None:
         from forerun.requests.piped_input import refuse_piped_input
 
         refuse_piped_input()
@@ -45,6 +52,9 @@ def plan(command: tuple[str, ...], as_json: bool, report: str | None, **options:
     write_page(found)
     if as_json:
         print(result_json(found), flush=True)
+    elif found.script:
+        click.echo(plan_text(found, sys.stderr) + "\n", err=True)
+        click.echo(os.fsencode(found.script.diff if diff else found.text or ""), nl=False)
     elif found.text is None:
         print(plan_text(found, sys.stdout), flush=True)
     else:

@@ -144,6 +144,7 @@ class Evidence:
     route: tuple[str, ...] = ()  # what the engine did, and why
     cpu_curve: tuple[CpuShare, ...] = ()
     course: tuple[Stage, ...] = ()
+    runtimes: tuple[str, ...] = ()  # those whose need of memory depends on their limit
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -180,6 +180,17 @@ class Code(StrEnum):
     SLOW_SETTING = "slow_setting", "high"
     WIDE_SWEEP = "wide_sweep", "high"
     JOB_FAILED = "job_failed", "high"
+    HEAP_ROOM = "heap_room", "high"
+    DIED_BEFORE = "died_before", "high"
+
+    # Batch scripts
+    ARRAY_SAMPLED = "array_sampled", "medium"
+    TOOL_MISSING = "tool_missing", "low"
+    ARRAY_UNEVEN = "array_uneven", "high"
+    IDLE_TASKS = "idle_tasks", "high"
+    IGNORED_DIRECTIVE = "ignored_directive", "high"
+    PARTITION_LIMIT = "partition_limit", "high"
+    SITE_SETTING = "site_setting", "high"
 
 
 _CODES = {str(code): code for code in Code}

@@ -39,10 +39,6 @@ def _latest_run(history: JobHistory) -> Entry | None:
         selection = Selection(host=identity.host, kind="run", command=join(identity.words))
         for run in store.select(selection, MOST_RUNS):
             telling = run.status in ("finished", "out_of_memory")
-            if (
-                telling
-                and run.cwd == str(history.workload.cwd)
-                and recall.holds_but_for_threads(run)
-            ):
+            if telling and run.cwd == str(history.workload.cwd) and recall.holds_but_for_plan(run):
                 return None if run in recall.valid else run
     return None

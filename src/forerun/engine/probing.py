@@ -7,6 +7,7 @@ from forerun.domain.errors import ForerunError
 from forerun.domain.forecast import CONFIDENCES, Forecast, doubted, has_trait, is_below, new_id
 from forerun.domain.history import Entry
 from forerun.domain.notices import Code, Notice, Trait
+from forerun.domain.runtimes import runtimes_among
 from forerun.domain.units import format_duration
 from forerun.engine import verification
 from forerun.estimators.interface import Context, Declined, first_answer
@@ -68,11 +69,12 @@ def probe_once(request: ForecastRequest, context: Context) -> tuple[Forecast, En
     if isinstance(answer, Declined):
         reason = answer.reason or "The job is not of a kind that this method reads."
         raise ForerunError("not_known", f"{reason} Drop --method to let forerun choose.")
+    runtimes = runtimes_among(sandbox.files.read | sandbox.files.seen)
     forecast = replace(
         answer,
         id=new_id(),
         cost_s=time.monotonic() - began_s,
-        evidence=replace(answer.evidence, probes=probe.runs),
+        evidence=replace(answer.evidence, probes=probe.runs, runtimes=runtimes),
         warnings=(*answer.warnings, *side_effects(probe)),
     )
     scaled = history.recalled if history.recalled and history.recalled.basis.distance else None

@@ -15,7 +15,9 @@ from forerun.domain.units import MIB
 MOST_TEXT_BYTES = MIB
 MOST_TEXTS = 200
 MOST_WORDS = 20_000
+SCRIPTS: tuple[str, ...]
 SCRIPTS = (".py", ".sh", ".bash", ".awk", ".pl", ".r", ".jl", ".js", ".rb", ".lua", ".m", ".nf")
+SCRIPTS += (".sbatch", ".slurm", ".submit", ".job", ".batch", ".pbs", ".qsub", ".lsf", ".bsub")
 SETTINGS = (".yaml", ".yml", ".toml", ".ini", ".cfg", ".conf", ".json")
 
 _WORD = re.compile(r"[\w.~/*+@-]{2,300}")

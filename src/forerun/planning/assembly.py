@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 from forerun.domain.errors import ForerunError, NoFit
-from forerun.domain.forecast import Forecast, without_trait
+from forerun.domain.forecast import Forecast, Shape, without_trait
 from forerun.domain.notices import Code, Notice, Trait
 from forerun.domain.plans import Option, Plan, StepTimes
 from forerun.domain.units import format_duration
@@ -27,33 +28,43 @@ def assemble(
     """`forecast` is the job's under that limit. The planner adds the variables and the text."""
     forecast = without_trait(forecast, Trait.PLANNED)
     memory_bytes, warnings = needs.memory_for(forecast, goal, machine)
-    if not checked:
+    if not checked and not machine.keeps_cores:
         message = (
             f"The job was not tried on {cpus:g} cores of {machine.name}. Threads "
             "beyond a limit can make it far slower than is worked out here."
         )
         warnings.append(Notice(Code.UNCHECKED, message))
     time_limit_s, risks = _time_limit_s(forecast, goal)
-    price, gpus = goal.price(machine.name), gpus_for(forecast, goal)
-    billed_s = 3600 if steps else forecast.wall_s.value or forecast.wall_s.low
-    return Plan(
+    shape = forecast.shape or Shape()
+    plan = Plan(
         machine=machine.name,
-        cpus=cpus,
+        cpus=cpus / shape.tasks if machine.keeps_cores else cpus,
         memory_bytes=memory_bytes,
         time_limit_s=time_limit_s,
-        gpus=gpus,
+        gpus=gpus_for(forecast, goal),
+        gpu_type=shape.gpu_type,
+        nodes=shape.nodes,
+        tasks=shape.tasks,
         shared_memory_bytes=sizing.shared_memory_bytes(forecast),
         deadline_s=goal.deadline_s,
         step_deadline_s=goal.step_deadline_s,
         margin=goal.margin,
         risk=goal.risk if goal.margin == "risk" and goal.deadline_s else None,
-        cost=price.of(billed_s, cpus, memory_bytes, gpus) if price else None,
         checked=checked,
         options=options,
         steps=steps,
         warnings=(*warnings, *risks, *notices),
         forecast=forecast,
     )
+    return priced(plan, goal)
+
+
+def priced(plan: Plan, goal: Goal) -> Plan:
+    """For one run, or for an hour of a loop that may never end."""
+    price, wall = goal.price(plan.machine), plan.forecast.wall_s
+    billed_s = 3600 if plan.steps else wall.value or wall.low
+    amounts = plan.cpus * plan.tasks, plan.memory_bytes * plan.nodes, plan.gpus
+    return replace(plan, cost=price.of(billed_s, *amounts) if price else None)
 
 
 def gpus_for(forecast: Forecast, goal: Goal) -> int:

@@ -64,7 +64,9 @@ class _Search:
         needs.require_vram(free)
         if goal.prices and not goal.price(machine.name):
             raise ForerunError("usage", f"--price names no price for {machine.name}.")
-        if not (levels := goal.cpu_levels(machine.cores, fine=bool(goal.deadline_s))):
+        if machine.keeps_cores:
+            levels = [machine.cores]
+        elif not (levels := goal.cpu_levels(machine.cores, fine=bool(goal.deadline_s))):
             raise NoFit(f"{machine.name} has only {machine.cores:g} cores.")
         if free.wall_s.value is None and goal.deadline_s and free.wall_s.low > goal.deadline_s:
             raise NoFit(f"On {machine.name} it takes over {format_duration(free.wall_s.low)}.")

@@ -57,6 +57,7 @@ class CandidateMachine:
     cores: float
     memory_bytes: float
     free: Forecast  # with no CPU limit
+    keeps_cores: bool = False  # The job gets them all.
     check: Callable[[float], Forecast | None] | None = None  # None from it: no time is left
 
 

@@ -6,14 +6,18 @@ from dataclasses import replace
 from functools import partial
 
 from forerun.domain.errors import ForerunError, UsageError, require_linux
-from forerun.domain.forecast import Forecast
+from forerun.domain.forecast import Forecast, codes
+from forerun.domain.notices import Code
 from forerun.domain.plans import Plan
 from forerun.domain.workload import Constraints, Limits
 from forerun.engine.engine import Engine
 from forerun.engine.on_cards import cards_among, forecasts_on
+from forerun.planning.assembly import priced
 from forerun.planning.cards import choose_card
 from forerun.planning.choice import choose
 from forerun.planning.goal import CandidateMachine, Goal
+from forerun.planning.needs import why
+from forerun.planning.survival import survivable
 from forerun.requests.options import Options
 from forerun.requests.request import ForecastRequest
 from forerun.schedulers.interface import SchedulerJob
@@ -43,11 +47,10 @@ def plan(request: ForecastRequest, engine: Engine) -> Plan:
         found = choose(_machines(free, goal, engine), goal)
     else:
         found = choose(_machines_with_runs(free, goal, engine), goal)
-    found = replace(
-        found,
-        environment=thread_variables(found.cpus, workload.env),
-        forecast=replace(found.forecast, cost_s=request.elapsed_s),
-    )
+    found = replace(found, environment=thread_variables(found.cpus, workload.env))
+    if workload.command and not found.cards:
+        found = priced(survivable(found, free, engine, goal), goal)
+    found = replace(found, forecast=replace(found.forecast, cost_s=request.elapsed_s))
     return replace(found, text=goal.scheduler.render(found, job))
 
 
@@ -109,6 +112,11 @@ def _machines_with_runs(
     machines = []
     for name in request.options.on or (None,):
         free = engine.forecast(request, name)
+        if Code.ONLY_LAUNCHER in codes(free) and not free.ram_bytes and not goal.memory_bytes:
+            raise ForerunError("not_known", f"{why(free)}Or choose --cpus and --memory yourself.")
+        if free.shape and free.shape.tasks > 1:
+            machines.append(of_several_tasks(free, goal))
+            continue
         if not (free.cpu_cores or goal.levels):
             message = f"No run of {request.options.name!r} has its CPU use. Give --cpus."
             raise ForerunError("not_known", message)
@@ -118,6 +126,19 @@ def _machines_with_runs(
             CandidateMachine(name=free.machine, cores=cores, memory_bytes=math.inf, free=free)
         )
     return machines
+
+
+def of_several_tasks(free: Forecast, goal: Goal) -> CandidateMachine:
+    """Such a job keeps its layout, so there is one level of cores to choose from."""
+    assert free.shape
+    if goal.levels:
+        raise UsageError(
+            f"The job has {free.shape.tasks} tasks, whose cores are kept as they were."
+        )
+    cores = free.shape.tasks * free.shape.cpus_per_task
+    return CandidateMachine(
+        name=free.machine, cores=cores, memory_bytes=math.inf, free=free, keeps_cores=True
+    )
 
 
 def _for_steps(request: ForecastRequest, goal: Goal) -> Plan:

@@ -8,7 +8,7 @@ from rich.table import Table
 from rich.text import Text
 
 from forerun.domain.forecast import Estimate
-from forerun.domain.plans import Plan, StepTimes
+from forerun.domain.plans import Plan, ScriptChange, StepTimes
 from forerun.domain.units import MIB, format_bytes, format_duration
 from forerun.report.cards import FITS
 from forerun.report.forecast import noted, warning_rows
@@ -27,6 +27,8 @@ def plan_text(plan: Plan, stream: TextIO, system: str | None = None) -> str:
     table = _cards(plan) if plan.cards else _steps(plan.steps) if plan.steps else _trade_off(plan)
     parts = [figures, "", table, ""]
     parts += [Text(f"Price of {x.card}: {x.price_source}.") for x in plan.cards if x.price_source]
+    if plan.script:
+        parts[2:] = _script_change(plan, plan.script)
     parts.append(f"Confidence {forecast.confidence}, {tried}. {scheduler_named(system).note}")
     if notices := (*plan.warnings, *forecast.warnings):
         parts.append(warning_rows(notices))
@@ -62,15 +64,23 @@ def _figures(plan: Plan) -> Iterator[tuple[str, Text]]:
     need, wall = memory_of(plan.forecast), plan.forecast.wall_s
     yield "Machine", noted(one_line(plan.machine), "its speed is assumed")
     threads = next((f"{name}={count}" for name, count in plan.environment.items()), None)
-    yield "CPU", noted(counted(plan.cpus, "core"), threads)
+    if plan.tasks > 1:
+        yield (
+            "Layout",
+            noted(f"{counted(plan.tasks, 'task')} on {counted(plan.nodes, 'node')}", None),
+        )
+    yield "CPU", noted(counted(plan.cpus, "core") + " a task" * (plan.tasks > 1), threads)
     needed = f"needs {format_bytes(need.value)}" if need and need.value else None
-    yield "Memory", noted(f"{-(-plan.memory_bytes // MIB)} MiB", needed)
+    yield (
+        "Memory",
+        noted(f"{-(-plan.memory_bytes // MIB)} MiB" + " a node" * (plan.nodes > 1), needed),
+    )
     if plan.shared_memory_bytes:
         yield "/dev/shm", noted(f"{plan.shared_memory_bytes // MIB} MiB", "part of the memory")
     if plan.gpus:
         vram = plan.forecast.vram_bytes
         room = f"with {format_bytes(vram.high)} in all" if vram and vram.high else None
-        yield "GPU", noted(str(plan.gpus), room)
+        yield "GPU", noted(f"{plan.gpus} {one_line(plan.gpu_type or '')}".strip(), room)
     if plan.time_limit_s:
         takes = None if plan.steps else f"takes {span(wall)}".replace(" (", ", ").rstrip(")")
         yield "Time limit", noted(format_duration(plan.time_limit_s), takes)
@@ -85,6 +95,27 @@ def _figures(plan: Plan) -> Iterator[tuple[str, Text]]:
         yield "Step", noted(_ms(plan.step_deadline_s), loop)
     if plan.cost is not None:
         yield "Cost", noted(money(plan.cost), "an hour" if plan.steps else None)
+
+
+def _script_change(plan: Plan, change: ScriptChange) -> list[Table | str]:
+    asked, table = change.asked, table_of("", "asked", "planned")
+    for label, write, old, new in (
+        ("cores", "{:g}".format, asked.cpus, plan.cpus),
+        ("memory", format_bytes, asked.memory_bytes, plan.memory_bytes),
+        ("time", format_duration, asked.time_s, plan.time_limit_s),
+    ):
+        table.add_row(label, write(old) if old else "not set", write(new or 0))
+    parts: list[Table | str] = [table, ""]
+    if change.probed:
+        tasks = table_of("task", "time", "memory")
+        for task in change.probed:
+            ram = task.ram_bytes and (task.ram_bytes.value or task.ram_bytes.low)
+            tasks.add_row(str(task.index), span(task.wall_s), format_bytes(ram) if ram else "")
+        parts += [tasks, ""]
+    amounts = {"core-hours": change.saved_core_hours, "GiB-hours": change.saved_gib_hours or 0}
+    if saved := [f"{money(amount)} {unit}" for unit, amount in amounts.items() if amount > 0]:
+        parts.append(f"Each submission saves about {' and '.join(saved)}.")
+    return parts
 
 
 def _trade_off(plan: Plan) -> Table:

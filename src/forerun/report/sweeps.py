@@ -6,6 +6,7 @@ from typing import TextIO
 
 from rich.text import Text
 
+from forerun.domain.forecast import Shape
 from forerun.domain.notices import Code
 from forerun.domain.plans import Resources, Rightsized, Sweep, SweptJob
 from forerun.domain.units import format_bytes, format_duration
@@ -14,7 +15,7 @@ from forerun.report.plans import money, span
 from forerun.report.predictions import write_rows
 from forerun.report.terminal import console_for, labelled_rows, rendered
 from forerun.report.text import counted, one_line
-from forerun.schedulers.slurm import slurm_options
+from forerun.schedulers.slurm import shape_options, slurm_options
 
 _FIGURES = ("predicted_s", "low_s", "high_s", "cpu_cores", "ram_bytes", "safe_ram_bytes", "cost")
 
@@ -74,12 +75,13 @@ def _one(job: Rightsized) -> Iterator[object]:
     where = f"  {counted(job.runs, 'run')} on {one_line(job.machine)}"
     yield Text.assemble((one_line(job.name[:200]), "bold"), (where, "dim"))
     table, next_ = labelled_rows(), job.suggested
-    table.add_row("  requested", _resources(job.requested) or "not recorded")
-    table.add_row("  needed", _resources(job.needed) or "not known")
+    table.add_row("  requested", _resources(job.requested, job.shape or Shape()) or "not recorded")
+    table.add_row("  needed", _resources(job.needed, job.shape or Shape()) or "not known")
     if wasted := _waste(*_wasted(job)):
         table.add_row("  unused", wasted)
     if options := slurm_options(next_.cpus, next_.memory_bytes, next_.time_s):
-        table.add_row("  next time", noted(" ".join(options), None))
+        kept = shape_options(job.shape) if job.shape else []
+        table.add_row("  next time", noted(" ".join([*kept, *options]), None))
     yield table
     if notices := [notice for notice in job.warnings if notice.code != Code.NOT_RECORDED]:
         yield warning_rows(notices)
@@ -95,10 +97,10 @@ def _waste(core_hours: float | None, gib_hours: float | None) -> str:
     return " and ".join(f"{money(x)} {unit}" for unit, x in amounts.items() if x is not None)
 
 
-def _resources(amounts: Resources) -> str:
+def _resources(amounts: Resources, shape: Shape) -> str:
     parts = (
-        amounts.cpus and counted(round(amounts.cpus, 2), "core"),
-        amounts.memory_bytes and format_bytes(amounts.memory_bytes),
+        amounts.cpus and counted(round(amounts.cpus, 2), "core") + " a task" * (shape.tasks > 1),
+        amounts.memory_bytes and format_bytes(amounts.memory_bytes) + " a node" * (shape.nodes > 1),
         amounts.time_s and format_duration(amounts.time_s),
     )
     return ", ".join(str(part) for part in parts if part)

@@ -92,6 +92,9 @@ class Options:
         served=str)
     workload: str | None = option(
         None, string, FORECASTS, "--workload FILE", "A JSON file that names the job, for COMMAND.")
+    script: str | None = option(
+        None, string, FORECASTS, "--script FILE",
+        "A batch script for Slurm, PBS or LSF. COMMAND is then its arguments.")
     knobs: Mapping[str, object] = option(
         {}, values.mapping, FORECASTS, "--knob NAME=VALUE",
         "Fill {NAME} in the command, and allow runs with smaller values.", repeats="pairs")
@@ -136,8 +139,8 @@ class Options:
         "The longest that a probe may take (default 60s; 600s for ecvss).",
         setting=True, served=Amount)
     probes: int | None = option(
-        None, whole(1, 200), SWEEP, "--probes N",
-        "The most jobs to probe (default: 12, or more if the settings call for it).")
+        None, whole(1, 200), PROBING, "--probes N",
+        "The most jobs of a sweep or an array to probe (default: 12; a sweep may take more).")
     min_confidence: Confidence = option(
         "low", one_of(get_args(Confidence)), PREDICT, "--min-confidence LEVEL",
         "Probe again until it is medium or high.", setting=True)
@@ -220,6 +223,8 @@ def _check_together(options: Options, given: Mapping[str, object]) -> None:
             raise UsageError(f"--{name.replace('_', '-')} applies only with {need}.")
     if options.step_deadline and given.keys() & {"deadline", "margin", "risk", "alpha"}:
         raise UsageError("--step-deadline takes the place of --deadline and its margins.")
+    if options.script is not None and (options.workload or options.knobs or options.dataset):
+        raise UsageError("--workload, --knob and --dataset do not apply to a batch script.")
     if options.cpus and options.levels:
         raise UsageError("Give either --cpus, or --levels to choose from.")
     # Slurm reads a bare number as minutes, and a loop's owner thinks in milliseconds.

@@ -87,6 +87,9 @@ def workload_named(command: object, options: Options) -> Workload:
                 "A workload file names the command, its folder and its dataset itself."
             )
         return read_workload(Path(options.workload), options.env, options.knobs)
+    if options.script is not None:
+        line = [options.script, *command] if isinstance(command, list | tuple) else command
+        return workload_from(line, options.cwd, options.env)
     if options.name and not command:
         return NAME_ONLY
     workload = workload_from(command, options.cwd, options.env)

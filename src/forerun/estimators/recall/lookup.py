@@ -11,7 +11,7 @@ from forerun.domain.files import SERVER, Mark
 from forerun.domain.forecast import Forecast, codes, doubted, has_trait
 from forerun.domain.history import Basis, Entry
 from forerun.domain.notices import Code, Trait
-from forerun.domain.plans import THREAD_VARIABLES
+from forerun.domain.plans import PLAN_VARIABLES
 from forerun.domain.units import KIB
 from forerun.domain.workload import Limits, Policy, Workload
 from forerun.estimators.recall import calibration
@@ -69,9 +69,9 @@ class Recall:
         more = f" (and {len(changes) - 1} more)" if len(changes) > 1 else ""
         return f"The history's answer no longer holds: {self._change(*first)}{more}."
 
-    def holds_but_for_threads(self, entry: Entry) -> bool:
+    def holds_but_for_plan(self, entry: Entry) -> bool:
         changes = self._changes(entry.fingerprint)
-        return changes is not None and all(old.path in THREAD_VARIABLES for old, _ in changes)
+        return changes is not None and all(old.path in PLAN_VARIABLES for old, _ in changes)
 
     def _with_server_doubt(self, forecast: Forecast, entries: Sequence[Entry]) -> Forecast:
         if not any(SERVER in (self._marks(key) or ()) for key in {e.fingerprint for e in entries}):

@@ -1,0 +1,1 @@
+"""Users' own batch scripts: read, started as their scheduler would, and rewritten."""
