@@ -1,6 +1,7 @@
 """Decide when a data-frame job is too slow to be run whole, and run it on growing samples."""
 
 import time
+from functools import partial
 
 from forerun.domain.forecast import Forecast
 from forerun.domain.units import MIB
@@ -63,7 +64,8 @@ def by_samples(probe: Probe, stopped: Attempt) -> Forecast | None:
     full = table_run(stopped)
     if full is None or not any(_can_shrink(probe, p) for p in stopped.trace.processes()):
         return None
-    runs = _climb(probe, max(table.size_bytes for table in full.tables))
+    marks = max(len(process.marks) for process in stopped.trace.processes())
+    runs = _climb(probe, max(table.size_bytes for table in full.tables), marks)
     if len(runs) < 2:
         return None
     from forerun.estimators.frames.forecast import forecast  # NumPy is slow to load.
@@ -71,24 +73,31 @@ def by_samples(probe: Probe, stopped: Attempt) -> Forecast | None:
     return forecast(full, runs, probe.context())
 
 
-def _climb(probe: Probe, largest_bytes: int) -> list[TableRun]:
+def _is_no_faster(until_s: float, marks: int, _job: object, trace: Trace) -> bool:
+    """A sample that gets no further than the whole did leaves time for another try at full size."""
+    reached = max((len(process.marks) for process in trace.processes()), default=0)
+    return time.monotonic() > until_s and reached <= marks
+
+
+def _climb(probe: Probe, largest_bytes: int, marks: int) -> list[TableRun]:
     runs: list[TableRun] = []
     share: float | None = min(FIRST_BYTES / largest_bytes, FIRST_SHARE)
     failures = 0
     for _ in range(MOST_RUNS):
         if share is None or probe.left_s <= 0:
             break
-        # The first has to leave time for larger ones, or for another try at full size.
-        until_s = time.monotonic() + probe.left_s / (1 if runs else 3)
+        until_s = time.monotonic() + probe.left_s / (1 if runs else 2.5)
         config = GuestConfig(table_sample=(share, largest_bytes // WHOLE_RATIO))
-        tried = attempt(probe, config, lambda *_, until_s=until_s: time.monotonic() > until_s)
+        tried = attempt(probe, config, partial(_is_no_faster, until_s, marks))
         probe.distorted, run = True, table_run(tried)
         found_bytes = max(table.size_bytes for table in run.tables) if run else 0
         if found_bytes > 2 * largest_bytes and not runs:  # The full run had not come to this one.
             largest_bytes, share = found_bytes, min(FIRST_BYTES / found_bytes, FIRST_SHARE)
         elif run and tried.finished and run.share < 1:
-            runs = [*(smaller for smaller in runs if 1.5 * smaller.share < run.share), run]
-            share = _next_share(runs, share, probe.left_s)
+            if any(1 / 1.5 < other.share / run.share < 1.5 for other in runs):
+                break  # The table can't be cut any finer.
+            runs = sorted([*runs, run], key=lambda each: each.share)
+            share = _next_share(runs, probe.left_s)
         elif not (runs or tried.cut or tried.outcome.stopped) and failures < 2 and share < 0.05:
             failures, share = failures + 1, 4 * share  # It may need more rows than it was given.
         else:
@@ -96,8 +105,8 @@ def _climb(probe: Probe, largest_bytes: int) -> list[TableRun]:
     return runs
 
 
-def _next_share(runs: list[TableRun], asked: float, left_s: float) -> float | None:
-    last, work_s = runs[-1], runs[-1].table_s
+def _next_share(runs: list[TableRun], left_s: float) -> float | None:
+    last, work_s, asked = runs[-1], runs[-1].table_s, runs[-1].share
     if len(runs) > 1:
         rate_s = (last.table_s - runs[-2].table_s) / (last.share - runs[-2].share)
         work_s = min(max(rate_s * last.share, work_s / 4), work_s)
@@ -106,6 +115,10 @@ def _next_share(runs: list[TableRun], asked: float, left_s: float) -> float | No
     fixed_s, to_come = last.wall_s - work_s, max(LEAST_RUNS - len(runs), 1)
     for factor in (8, 4, 3, 2)[work_s > 0.15 or asked * 8**to_come > MOST_SHARE :]:
         needed_s = sum(fixed_s + work_s * factor ** (n + 1) for n in range(to_come))
-        if asked * factor <= 1.01 * MOST_SHARE and 1.3 * needed_s + 0.3 < left_s:
+        if asked * factor <= 1.1 * MOST_SHARE and 1.3 * needed_s + 0.3 < left_s:
             return asked * factor
-    return 2 * asked if len(runs) < LEAST_RUNS and 1.2 * (last.wall_s + work_s) < left_s else None
+    if len(runs) >= LEAST_RUNS:
+        return None
+    if asked < MOST_SHARE / 2 and 1.2 * (last.wall_s + 2 * work_s) < left_s:
+        return 3 * asked
+    return runs[0].share / 3
