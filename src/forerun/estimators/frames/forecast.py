@@ -56,6 +56,7 @@ class _Scaler:
         self.mix = chance.random(DRAWS)
         self.steepest: list[Driver] = []  # a join's result, which later statements may still hold
         self.exact = self._exact_steps()
+        self.known = self._known_sizes()
 
     def _exact_steps(self) -> dict[Visit, Step]:
         """Those that ended at full size, before any leap whose results fell short."""
@@ -64,6 +65,21 @@ class _Scaler:
         until_s = min((x.from_s for x in trace.leapt() if x.place in short), default=math.inf)
         steps = self.full.steps.items()
         return {v: s for v, s in steps if v != self.full.unfinished and s.from_s <= until_s}
+
+    def _known_sizes(self) -> dict[tuple[int, ...], int]:
+        """A frame that the run at full size made is known again by its rows in the samples."""
+        found = {}
+        begun = self.full.unfinished if len(self.exact) + 1 == len(self.full.steps) else None
+        for visit, step in self.full.steps.items():
+            for size in ("rows_read", "rows_made") if visit in self.exact or visit == begun else ():
+                seen = tuple(getattr(run.steps.get(visit, Step()), size) for run in self.runs)
+                if getattr(step, size):
+                    found[seen] = getattr(step, size)
+        return found
+
+    def _extended(self, counts: Array) -> Driver | None:
+        driver, full = extended(self.shares, counts), self.known.get(tuple(map(int, counts)))
+        return driver._replace(full=np.full(DRAWS, float(full))) if driver and full else driver
 
     def costs(self, visit: Visit, seed: int) -> tuple[Array, Array, Array]:
         """Draws of its time, CPU time and memory."""
@@ -103,7 +119,7 @@ class _Scaler:
     ) -> list[Driver]:
         """Its rows; then whichever of its results and groups grow in another way."""
         read, made, groups = (
-            extended(self.shares, series(size))
+            self._extended(series(size))
             for size in (lambda s: s.rows_read, lambda s: s.rows_made, lambda s: s.groups)
         )
         found = [linear(self.shares)]
