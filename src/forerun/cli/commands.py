@@ -66,8 +66,6 @@ def predict(
     from datetime import datetime
 
     from forerun import api
-    from forerun.report.as_json import forecasts_json
-    from forerun.report.forecast import forecast_text
     from forerun.report.progress import live_progress
 
     if report and len(on) > 1:
@@ -85,8 +83,12 @@ def predict(
         found = list(map(with_piped_input, found))
     write_page(found[0])
     if as_json:
+        from forerun.report.as_json import forecasts_json
+
         print(forecasts_json(found), flush=True)
         return
+    from forerun.report.forecast import forecast_text
+
     texts = (forecast_text(f, sys.stdout, now=datetime.now(), explain=explain) for f in found)
     print(*texts, sep="\n\n", flush=True)
 

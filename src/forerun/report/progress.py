@@ -2,15 +2,14 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TextIO
-
-from rich.live import Live
-from rich.text import Text
+from typing import TYPE_CHECKING, TextIO
 
 from forerun.domain.forecast import Progress
 from forerun.domain.units import format_bytes, format_duration
-from forerun.report.terminal import console_for
 from forerun.report.text import one_line
+
+if TYPE_CHECKING:
+    from rich.text import Text
 
 _REDRAW_EVERY_S = 0.2  # Drawing more often would take CPU from the job that is being timed.
 
@@ -18,8 +17,15 @@ _REDRAW_EVERY_S = 0.2  # Drawing more often would take CPU from the job that is 
 @contextmanager
 def live_progress(stream: TextIO) -> Iterator[Callable[[Progress], None] | None]:
     """A function that shows progress, or None where nobody is watching. The line leaves no mark."""
-    console = console_for(stream)
-    if not stream.isatty() or console.is_dumb_terminal:
+    if not stream.isatty():  # Asked first, since rich is slow to import.
+        yield None
+        return
+    from rich.live import Live
+    from rich.text import Text
+
+    from forerun.report.terminal import console_for
+
+    if (console := console_for(stream)).is_dumb_terminal:
         yield None
         return
     frames = "|/-\\" if console.options.ascii_only else "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
@@ -47,6 +53,8 @@ def progress_bar(stream: TextIO) -> Iterator[Callable[[str, int, int], None]]:
     """A function to tell what comes next, and how many steps are done of how many."""
     from rich import progress
 
+    from forerun.report.terminal import console_for
+
     columns = progress.BarColumn(), progress.MofNCompleteColumn(), progress.TimeElapsedColumn()
     label = progress.TextColumn("{task.description}", markup=False)
     with progress.Progress(
@@ -58,7 +66,9 @@ def progress_bar(stream: TextIO) -> Iterator[Callable[[str, int, int], None]]:
         )
 
 
-def _line(frame: str, progress: Progress) -> Text:
+def _line(frame: str, progress: Progress) -> "Text":
+    from rich.text import Text
+
     return Text.assemble(
         (frame, "cyan"),
         (f" {progress.elapsed_s:.0f} s  ", "dim"),

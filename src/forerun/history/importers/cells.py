@@ -78,6 +78,9 @@ def size_bytes(text: str, bare_bytes: int = 1) -> int | None:
 
 def slurm_time_s(text: str) -> float | None:
     """Minutes, M:S, H:M:S, or with days in front D-H, D-H:M and D-H:M:S."""
+    if len(text) == 8 and text[2::3] == "::" and (digits := text.replace(":", "")).isdecimal():
+        count = int(digits)  # most of sacct's
+        return float(count // 10000 * 3600 + count // 100 % 100 * 60 + count % 100)
     if not (clock := _CLOCK.fullmatch(text)):
         if text.lower() in UNKNOWN or text.lower() in _NO_LIMIT:
             return None
@@ -112,7 +115,7 @@ def spelt_time_s(text: str) -> float | None:
 
 def moment_s(text: str, day_first: bool | None = None) -> float | None:
     """A date in any usual spelling, or seconds or milliseconds since 1970."""
-    if text.lower() in UNKNOWN:
+    if len(text) < 8 and text.lower() in UNKNOWN:
         return None
     if text[:9].isdecimal() and (count := re.fullmatch(r"([0-9]{9,13})(?:[.,][0-9]*)?", text)):
         return int(count[1]) / (1000 if len(count[1]) > 11 else 1)

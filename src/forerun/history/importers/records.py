@@ -47,7 +47,7 @@ class Record(NamedTuple):
 
 # None stands for a job that has not ended, and a text is a note for the user.
 Item = Record | str | None
-_DETAIL_NAMES = Record._fields[Record._fields.index("shape") : Record._fields.index("folder")]
+_DETAIL_NAMES = Record._fields[Record._fields.index("shape") : Record._fields.index("features")]
 _details = attrgetter(*_DETAIL_NAMES)
 
 
@@ -78,6 +78,15 @@ def numbered(records: Iterable[Record | None]) -> Iterator[Item]:
         yield record._replace(identity=(key, counts[key]))
 
 
+def _encoded(values: tuple[object, ...], **more: object) -> str | None:
+    details = dict(zip(_DETAIL_NAMES, values, strict=True)) | more
+    known = {name: value for name, value in details.items() if value is not None}
+    return msgspec.json.encode(known).decode() if known else None
+
+
+_encoded_once = lru_cache(1024)(_encoded)
+
+
 class RowMaker:
     """Makes stored rows directly, since a million Entry objects would take minutes."""
 
@@ -100,28 +109,25 @@ class RowMaker:
                 yield self._row(item)
 
     def _row(self, r: Record) -> Row:
-        details: dict[str, object] = {
-            name: value
-            for name, value in zip(_DETAIL_NAMES, _details(r), strict=True)
-            if value is not None
-        }
-        if r.features:
-            details["features"] = {key: self._clean(text) for key, text in r.features.items()}
         plan = self._plans.behind(
             r.name, r.requested_cpus, r.requested_bytes, r.requested_s, r.at_s, r.wall_s
         )
-        if plan:
-            self.planned += 1
-            details["forecast"] = plan.forecast
+        self.planned += plan is not None
+        if plan or r.features:
+            features = {key: self._clean(text) for key, text in (r.features or {}).items()}
+            details = _encoded(
+                _details(r), features=features or None, forecast=plan and plan.forecast
+            )
+        else:
+            details = _encoded_once(_details(r))
+        # The columns of rows.COLUMNS, written flat since this runs for every row.
         return (
-            digest(self._source, *r.identity),
-            *("import", r.status, self._machine or r.machine or self._source, r.at_s),
-            *(self._clean(self._name or r.name or self._fallback), self._clean(r.command)),
-            *(r.wall_s, r.cpu_cores, r.ram_bytes),
-            *(r.requested_cpus, r.requested_bytes, r.requested_s, self._source),
-            *(None, None, plan and plan.job, None, None),
-            msgspec.json.encode(details).decode() if details else None,
-        )
+            digest(self._source, *r.identity), "import", r.status,
+            self._machine or r.machine or self._source, r.at_s,
+            self._clean(self._name or r.name or self._fallback), self._clean(r.command),
+            r.wall_s, r.cpu_cores, r.ram_bytes, r.requested_cpus, r.requested_bytes, r.requested_s,
+            self._source, None, None, plan and plan.job, None, None, details,
+        )  # fmt: skip
 
     def _clean(self, text: str | None) -> str | None:
         # Scrubbing is slow, and most names are one word, too short to hold a secret.

@@ -31,9 +31,12 @@ _SHORT |= {
     "RQ": "REQUEUED",
 }
 _FREE_TEXT = ("jobname", "submitline", "comment", "constraints", "workdir", "admincomment")
+_STATE_COLUMNS = ("state", "exitcode", "ntasks")
+_ASKED_COLUMNS = (
+    *("cluster", "alloctres", "reqtres", "allocgres", "reqgres", "nnodes", "allocnodes"),
+    *("alloccpus", "ncpus", "reqcpus", "reqmem", "timelimit", "timelimitraw"),
+)
 _GRES = re.compile(r"(?:^|,)(?:gres[:/])?gpu(?::([^:,=(]*[a-z][^:,=(]*))?[:=]([0-9]{1,6})", re.I)
-_time_s = lru_cache(4096)(slurm_time_s)
-_number = lru_cache(256)(number)
 _shape = lru_cache(1024)(shape_of)
 DESCRIPTION = "sacct's output with its header"
 _NO_GPUS = (
@@ -51,6 +54,20 @@ class _Granted(NamedTuple):
     memory_bytes: int | None = None
     gpus: int = 0
     gpu_type: str | None = None
+
+
+class _Asked(NamedTuple):
+    """What a job's row says that it was given, in whichever columns."""
+
+    cluster: str
+    nodes: float
+    cpus: float | None
+    gpus: int
+    gpu_type: str | None
+    memory_bytes: int | None
+    limit_s: float | None
+    shows_gpus: bool
+    shows_nodes: bool
 
 
 class _Step(NamedTuple):
@@ -75,42 +92,48 @@ def read(lines: Iterable[str]) -> Iterator[Item]:
         raise BadLine(table.line, "there is no Elapsed column. Add it to sacct's --format.")
     if table.header.separator == "|":
         table.mend = partial(_mended, table)
-    id_column = "jobid" if table.has("jobid") else "jobidraw"
+    id_at = table.place("jobid" if table.has("jobid") else "jobidraw") or 0
+    asked, state = (
+        table.cached(_ASKED_COLUMNS, _asked),
+        table.cached(_STATE_COLUMNS, _state_and_tasks),
+    )
     job_id, job, notes = "", None, dict[str, None]()
     for row in table:
-        row_id, is_step, step = row.text(id_column).partition(".")
+        row_id, is_step, step = row.cells[id_at].strip().partition(".")
+        if is_step and row_id == job_id:
+            if job:
+                job.add_step(row, step.lower(), *state())
+            continue
         if not row_id[:1].isdecimal():
             raise BadLine(row.line, f"{row_id[:40]!r} is not a job id.")
-        if row_id.endswith("+") and "[" not in row_id:
+        if row_id[-1] == "+" and "[" not in row_id:
             raise BadLine(row.line, f"the job id {row_id!r} is cut short. Run sacct with -P.")
-        if not is_step:
-            if job_id:
-                yield job.record() if job else None
-            job_id, job = row_id, _begun(row, row_id, notes)
-        elif row_id != job_id:
+        if is_step:
             complaint = f"a step of job {row_id} does not follow its job. Keep sacct's own order."
             raise BadLine(row.line, complaint)
-        elif job:
-            job.add_step(row, step.lower())
+        if job_id:
+            yield job.record() if job else None
+        job_id, job = row_id, _begun(row, row_id, asked, *state())
+        if job and not job.asked.shows_gpus:
+            notes[_NO_GPUS] = None
+        if job and job.name[-1] == "+" and _fills_its_column(row, "jobname"):
+            job.name += f" (job {job_id.partition('_')[0]})"
+            notes[_CUT_NAME] = None
     if job_id:
         yield job.record() if job else None
     yield from notes
 
 
-def _begun(row: Table, job_id: str, notes: dict[str, None]) -> "_Job | None":
-    status = _status(row)
-    wall_s = row.read("elapsed", _time_s) if row.has("elapsed") else row.number("elapsedraw")
+def _begun(
+    row: Table, job_id: str, asked: Callable[[], _Asked], status: Status | None, tasks: float
+) -> "_Job | None":
+    if (wall_s := row.read("elapsed", slurm_time_s)) is None:
+        wall_s = row.number("elapsedraw")
     if status is None or (not wall_s and (status != "finished" or not row.has("state"))):
         return None
     if wall_s is None:
         raise BadLine(row.line, "the job has no elapsed time.")
-    job = _Job(row, job_id, status, wall_s)
-    if job.granted is None:
-        notes[_NO_GPUS] = None
-    if job.name.endswith("+") and _fills_its_column(row, "jobname"):
-        job.name += f" (job {job_id.partition('_')[0]})"
-        notes[_CUT_NAME] = None
-    return job
+    return _Job(row, job_id, status, wall_s, asked(), tasks)
 
 
 def _fills_its_column(row: Table, name: str) -> bool:
@@ -118,57 +141,67 @@ def _fills_its_column(row: Table, name: str) -> bool:
     return bool(edges) and at is not None and len(row.text(name)) == edges[at + 1] - edges[at] - 1
 
 
+def _state_and_tasks(row: Table) -> tuple[Status | None, float]:
+    return _status(row), row.read("ntasks", _count) or 1
+
+
+def _asked(row: Table) -> _Asked:
+    tres = row.read("alloctres", _granted) or row.read("reqtres", _granted)
+    granted = tres or _Granted()
+    nodes = row.read("nnodes", _count) or granted.nodes or row.read("allocnodes", _count)
+    cpus = row.read("alloccpus", _count) or row.read("ncpus", _count) or granted.cpus
+    cpus = cpus or row.read("reqcpus", _count) or None
+    gpus, gpu_type = granted.gpus, granted.gpu_type
+    if not gpus:  # Slurm had columns of their own for these before 20.11.
+        gpus, gpu_type = _gpus(row.text("allocgres"))
+    if not gpus:
+        each, gpu_type = _gpus(row.text("reqgres"))
+        gpus = each * int(nodes or 1)
+    per, each_bytes = row.read("reqmem", _request) or ("", None)
+    count = {"c": cpus or 0, "n": nodes or 1}.get(per, 1)
+    memory_bytes = max(round((each_bytes or 0) * count), granted.memory_bytes or 0)
+    limit_s = row.read("timelimit", slurm_time_s) or 60 * (row.read("timelimitraw", _minutes) or 0)
+    return _Asked(
+        cluster=row.text("cluster") or "slurm",
+        nodes=nodes or 1,
+        cpus=cpus,
+        gpus=gpus,
+        gpu_type=gpu_type,
+        memory_bytes=min(memory_bytes, 2**62) or None,
+        limit_s=limit_s or None,
+        shows_gpus=bool(tres) or row.has("allocgres") or row.has("reqgres"),
+        shows_nodes=bool(nodes),
+    )
+
+
 class _Job:
     """A job's row, and what its steps add."""
 
-    def __init__(self, row: Table, job_id: str, status: Status, wall_s: float) -> None:
-        self.id, self.status, self.wall_s = job_id, status, wall_s
-        self.name, self.cluster = row.text("jobname") or job_id, row.text("cluster") or "slurm"
-        self.at_s = row.moment_s("end", "start", "submit")
-        self.granted = row.read("alloctres", _granted) or row.read("reqtres", _granted)
-        granted = self.granted or _Granted()
-        self.nodes = (
-            row.read("nnodes", _count) or granted.nodes or row.read("allocnodes", _count) or 1
-        )
-        cpus = row.read("alloccpus", _count) or row.read("ncpus", _count) or granted.cpus
-        self.cpus = cpus or row.read("reqcpus", _count) or None
-        self.gpus, self.gpu_type = granted.gpus, granted.gpu_type
-        if not self.gpus and (row.has("allocgres") or row.has("reqgres")):  # before Slurm 20.11
-            self._read_gres(row)
-        per, asked_bytes = row.read("reqmem", _request) or ("", None)
-        count = {"c": self.cpus or 0, "n": self.nodes}.get(per, 1)
-        self.asked_bytes = max(round((asked_bytes or 0) * count), granted.memory_bytes or 0)
-        self.limit_s = row.read("timelimit", _time_s) or 60 * (
-            row.read("timelimitraw", _minutes) or 0
-        )
-        self.cpu_s = row.read("totalcpu", _time_s)  # CPUTime is only what was allocated.
+    vram_bytes, gpu_percent = 0, 0.0
+
+    def __init__(
+        self, row: Table, job_id: str, status: Status, wall_s: float, asked: _Asked, tasks: float
+    ) -> None:
+        self.id, self.wall_s, self.asked, self.tasks = job_id, wall_s, asked, tasks
+        self.status: Status = status
+        self.name, self.at_s = row.text("jobname") or job_id, row.moment_s("end", "start", "submit")
+        self.cpu_s = row.read("totalcpu", slurm_time_s)  # CPUTime is only what was allocated.
         self.task_bytes = self.node_bytes = row.read("maxrss", size_bytes) or 0
-        self.tasks = row.read("ntasks", _count) or 1
-        self.vram_bytes, self.gpu_percent = 0, 0.0
-        self._shows_nodes = row.has("nnodes") or row.has("allocnodes")
         self.steps: list[_Step] = []
 
-    def _read_gres(self, row: Table) -> None:
-        self.granted = self.granted or _Granted()
-        self.gpus, self.gpu_type = _gpus(row.text("allocgres"))
-        if not self.gpus:
-            each, self.gpu_type = _gpus(row.text("reqgres"))
-            self.gpus = each * int(self.nodes)
-
-    def add_step(self, row: Table, step: str) -> None:
+    def add_step(self, row: Table, step: str, status: Status | None, tasks: float) -> None:
+        peak_bytes = total_bytes = row.read("maxrss", size_bytes) or 0
+        if peak_bytes > self.task_bytes:
+            self.task_bytes = peak_bytes
         if step.startswith("ex"):  # The extern step holds only logins to the job's nodes.
-            peak_bytes = row.read("maxrss", size_bytes) or 0
-            self.task_bytes = max(self.task_bytes, peak_bytes)
             return
         # A job's script may go on, or fail in its own way, after one of its steps was killed.
-        if _status(row) == "out_of_memory":
-            self.status = "out_of_memory"
-        peak_bytes = total_bytes = row.read("maxrss", size_bytes) or 0
-        self.task_bytes = max(self.task_bytes, peak_bytes)
-        if (tasks := row.read("ntasks", _count) or 1) > 1:
+        if status == "out_of_memory":
+            self.status = status
+        if tasks > 1:
             total_bytes = self._add_tasks(row, tasks, peak_bytes)
-        if step.isdecimal() and total_bytes:
-            wall_s = row.read("elapsed", _time_s) or 0
+        if total_bytes and step.isdecimal():
+            wall_s = row.read("elapsed", slurm_time_s) or 0
             self.steps.append(_Step(row.moment_s("start"), wall_s, total_bytes))
         if "gres/gpu" in row.text("tresusageintot"):
             self.vram_bytes = max(self.vram_bytes, row.read("tresusageintot", _vram_bytes) or 0)
@@ -180,41 +213,37 @@ class _Job:
         total_bytes = row.read("tresusageintot", _memory_bytes) or round(
             tasks * (row.read("averss", size_bytes) or peak_bytes)
         )
-        on_node = math.ceil(tasks / (row.read("nnodes", _count) or self.nodes))
+        on_node = math.ceil(tasks / (row.read("nnodes", _count) or self.asked.nodes))
         other_bytes = max(total_bytes - peak_bytes, 0) / (tasks - 1)
         self.node_bytes = max(self.node_bytes, round(peak_bytes + (on_node - 1) * other_bytes))
         return total_bytes
 
     def record(self) -> Record:
-        node_bytes, tasks = self.node_bytes, self.tasks
+        asked, node_bytes, tasks = self.asked, self.node_bytes, self.tasks
         if len(self.steps) > 1:
             count, together_bytes = _side_by_side(self.steps, self.wall_s)
-            node_bytes = max(node_bytes, round(together_bytes / self.nodes) if count > 1 else 0)
-            tasks = max(tasks, min(count, self.cpus or count))
-        gpus = self.gpus or int(self.vram_bytes > 0)
-        known = self.granted or gpus or self.nodes > 1 or (tasks > 1 and self._shows_nodes)
+            node_bytes = max(node_bytes, round(together_bytes / asked.nodes) if count > 1 else 0)
+            tasks = max(tasks, min(count, asked.cpus or count))
+        gpus = asked.gpus or int(self.vram_bytes > 0)
+        known = asked.shows_gpus or gpus or (asked.shows_nodes and max(asked.nodes, tasks) > 1)
+        busy = self.gpu_percent / 100 / gpus if gpus else 0
         return Record(
-            identity=(
-                self.id,
-                self.wall_s,
-            ),  # Ids come round again, and a requeued job keeps its own.
+            identity=(self.id, self.wall_s),  # Ids come round again, and a requeue keeps its id.
             status=self.status,
             wall_s=self.wall_s,
             name=self.name,
             command=f"job {self.id}",
-            machine=self.cluster,
+            machine=asked.cluster,
             at_s=self.at_s,
             cpu_cores=self.cpu_s / self.wall_s if self.cpu_s and self.wall_s else None,
             ram_bytes=self.task_bytes or None,
-            requested_cpus=self.cpus,
-            requested_bytes=min(self.asked_bytes, 2**62) or None,
-            requested_s=self.limit_s or None,
-            shape=_shape(self.nodes, tasks, self.cpus, gpus, self.gpu_type) if known else None,
+            requested_cpus=asked.cpus,
+            requested_bytes=asked.memory_bytes,
+            requested_s=asked.limit_s,
+            shape=_shape(asked.nodes, tasks, asked.cpus, gpus, asked.gpu_type) if known else None,
             node_bytes=node_bytes if node_bytes > self.task_bytes else None,
             vram_bytes=self.vram_bytes or None,
-            gpu_fraction=min(self.gpu_percent / 100 / gpus, 1)
-            if gpus and self.gpu_percent
-            else None,
+            gpu_fraction=min(busy, 1) if busy else None,
         )
 
 
@@ -256,7 +285,7 @@ def _joined(cells: list[str], at: int, more: int) -> list[str]:
 def _is_sound(table: Table, cells: list[str]) -> bool:
     table.cells = cells
     checks: dict[str, Callable[[str], object]] = {
-        **dict.fromkeys(("elapsed", "timelimit", "totalcpu"), _time_s),
+        **dict.fromkeys(("elapsed", "timelimit", "totalcpu"), slurm_time_s),
         **dict.fromkeys(("alloccpus", "ncpus", "nnodes", "ntasks"), _count),
         "state": _state,
         "reqmem": _request,
@@ -285,7 +314,7 @@ def _count(text: str) -> float | None:
 
 
 def _minutes(text: str) -> float | None:
-    return _number(text) if text[0].isdecimal() else None
+    return number(text) if text[0].isdecimal() else None
 
 
 _memory_bytes, _vram_bytes = _resource("mem", size_bytes), _resource("gres/gpumem", size_bytes)
@@ -296,7 +325,6 @@ _gpu_percent, _granted_bytes = (
 _nodes, _cpus = _resource("node", _count), _resource("cpu", _count)
 
 
-@lru_cache(1024)
 def _granted(text: str) -> _Granted | None:
     if text.endswith("+") or "=" not in text:
         return None
@@ -318,7 +346,6 @@ def _status(row: Table) -> Status | None:
     return "finished" if row.text("exitcode") in ("", "0:0") else "failed"
 
 
-@lru_cache(256)
 def _state(text: str) -> Status | None:
     word = text.upper().split()[0]
     word = _SHORT.get(word, word)
@@ -328,7 +355,6 @@ def _state(text: str) -> Status | None:
     raise ValueError("is not a state of Slurm's")
 
 
-@lru_cache(256)
 def _request(text: str) -> tuple[str, int | None]:
     """Old versions end it with c, for each CPU, or n, for each node."""
     text = text.lower()

@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice, pairwise
+from operator import itemgetter
 from typing import TypeVar
 
 from forerun.history.importers import cells as parsing
@@ -14,6 +15,7 @@ from forerun.history.importers.lines import HEAD_LINES, BadLine
 T = TypeVar("T")
 
 SEPARATORS = ("|", "\t", ",", ";")
+MOST_CACHED = 10_000
 SAMPLE_ROWS = 2000  # These show each column's decimal mark.
 _DATED = ("submit", "eligible", "start", "end", "complete")
 _RULE = re.compile(r" *-{2,}(?: +-+)* *")
@@ -96,6 +98,21 @@ class Table:
             self.cells = cells
             yield self
 
+    def cached(self, names: Iterable[str], parse: Callable[["Table"], T]) -> Callable[[], T]:
+        """`parse` reads only these columns, whose cells repeat, so each set is parsed once."""
+        places = [self._places[name] for name in names if name in self._places]
+        key_of = itemgetter(*places) if places else len
+        known: dict[object, T] = {}
+
+        def parsed() -> T:
+            if (key := key_of(self.cells)) not in known:
+                if len(known) > MOST_CACHED:
+                    known.clear()
+                known[key] = parse(self)
+            return known[key]
+
+        return parsed
+
     def place(self, name: str) -> int | None:
         return self._places.get(name)
 
@@ -113,12 +130,14 @@ class Table:
         return None
 
     def _moment_s(self, text: str) -> float | None:
+        if text[4:5] == "-":
+            return parsing.moment_s(text)
         try:
             found = parsing.moment_s(text, self._day_first)
         except parsing.UnsettledDate:
             self._day_first = self._settled_order()
             return parsing.moment_s(text, self._day_first)
-        if self._day_first is None and not text[:4].isdecimal():
+        if self._day_first is None:
             self._day_first = parsing.has_day_first(text)
         return found
 
