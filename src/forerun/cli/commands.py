@@ -2,26 +2,40 @@
 
 import sys
 from contextlib import ExitStack
+from importlib import import_module
 from typing import Any
 
 import click
 
 from forerun.cli import options as shared
-from forerun.cli.fleet import fleet
-from forerun.cli.history import history
-from forerun.cli.machine import machine
-from forerun.cli.model import model
 from forerun.cli.outputs import check_output
 from forerun.cli.pages import page_writer
-from forerun.cli.planning import answer, plan, show_plan_briefly, sweep
-from forerun.cli.serve import serve
 from forerun.cli.signals import unwind_on_termination
 from forerun.domain.errors import UsageError
 from forerun.domain.plans import Plan
 from forerun.domain.version import __version__
 
+# The other commands, by their modules.
+_ELSEWHERE = {name: name for name in ("history", "machine", "model", "serve", "fleet")}
+_ELSEWHERE |= dict.fromkeys(("plan", "sweep", "answer"), "planning")
+
+
+class _LazyGroup(click.Group):
+    """Loads a command's module only when that command is wanted."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return sorted({*self.commands, *_ELSEWHERE})
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        known = cmd_name in self.commands or cmd_name in _ELSEWHERE
+        for name, module in _ELSEWHERE.items():
+            if name == cmd_name or not known:  # A misspelt name is held against them all.
+                self.add_command(getattr(import_module(f"forerun.cli.{module}"), name))
+        return self.commands.get(cmd_name)
+
 
 @click.group(
+    cls=_LazyGroup,
     invoke_without_command=True,
     subcommand_metavar="COMMAND [ARGS]...",
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
@@ -123,6 +137,8 @@ def run(json_file: str | None, **arguments: Any) -> int:
             arguments["on_progress"] = planning.enter_context(live_progress(sys.stderr))
 
         def on_plan(found: Plan) -> None:
+            from forerun.cli.planning import show_plan_briefly
+
             planning.close()
             show_plan_briefly(found)
 
@@ -145,7 +161,3 @@ def doctor(as_json: bool) -> int:
     checkup = examine()
     print(result_json(checkup) if as_json else checkup_text(checkup, sys.stdout), flush=True)
     return 0 if checkup.can_probe else 1
-
-
-for group in (history, machine, model, plan, sweep, answer, serve, fleet):
-    forerun.add_command(group)

@@ -82,5 +82,7 @@ def _asks_for_json(words: list[str]) -> bool:
     if "--" in words or words[:1] not in (["predict"], ["plan"]):
         return "--json" in takewhile(lambda word: word != "--", words)
     # Without `--`, a --json after the command's first word is the job's own.
-    context = forerun.commands[words[0]].make_context(words[0], words[1:], resilient_parsing=True)
+    command = forerun.get_command(click.Context(forerun), words[0])
+    assert command
+    context = command.make_context(words[0], words[1:], resilient_parsing=True)
     return words.count("--json") > (context.params.get("command") or ()).count("--json")

@@ -111,7 +111,11 @@ class _Files:
         inside = os.path.dirname(path) == self._ours and os.path.basename(path).startswith(
             "history"
         )
-        return inside or path.startswith(self._ours + "/locks") or path.endswith(" (deleted)")
+        return (
+            inside
+            or path.startswith((self._ours + "/locks", self._ours + "/pending"))
+            or path.endswith(" (deleted)")
+        )
 
 
 def _source_of(path: str) -> str:
