@@ -78,7 +78,7 @@ def peakcast(row):
     half = row["precision"] == "amp-fp16"
     scaler = torch.amp.GradScaler("cuda", enabled=half)
 
-    def loss_of(batch):
+    def loss_of(batch, images):
         def integers(*shape):
             return torch.randint(2, (batch, *shape), device="cuda")
 
@@ -88,14 +88,15 @@ def peakcast(row):
             tokens = integers(size)
             labels = integers() if "bert" in name else tokens
             return model(tokens, attention_mask=torch.ones_like(tokens), labels=labels).loss
-        images = torch.randn(batch, 3, size, size, device="cuda")
         if name == "hf_clip_b32":
             return model(integers(77), images, return_loss=True).loss
         return F.cross_entropy(model(images), integers())
 
     def step(batch=row["batch"]):
+        is_text = name.startswith(("hf_", "custom_")) and name != "hf_clip_b32"
+        images = None if is_text else torch.randn(batch, 3, size, size, device="cuda")
         with torch.autocast("cuda", enabled=half):
-            loss = loss_of(batch)
+            loss = loss_of(batch, images)
         scaler.scale(loss).backward()
         scaler.step(optimizer)
         scaler.update()
@@ -134,7 +135,10 @@ def timm_step(row):
 
     layout = torch.channels_last if row["layout"] == "nhwc" else torch.contiguous_format
     training = row["mode"] == "train"
-    model = timm.create_model(row["model"], global_pool="fast")
+    try:
+        model = timm.create_model(row["model"], global_pool="fast")
+    except AssertionError:  # Transformers pool their tokens in a way of their own.
+        model = timm.create_model(row["model"])
     model.to("cuda", memory_format=layout).train(training)
     images = torch.randn(row["batch"], 3, row["size"], row["size"], device="cuda")
     images = images.contiguous(memory_format=layout)

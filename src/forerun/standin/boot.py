@@ -21,6 +21,7 @@ def start(folder: str, settings: dict[str, Any], clock: Any) -> Recorder:
     count = max(settings["count"], int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
     recorder.start(folder, card, count, settings["cores"] or float("inf"), clock)
     os.register_at_fork(after_in_child=recorder.begin_process)
+    os.environ.setdefault("USE_HUB_KERNELS", "NO")  # Transformers would download compiled ones.
     adapters = {
         "torch": _adapter("patches", "install", takes_module=False),
         "safetensors.torch": _adapter("saving", "adapt_safetensors"),

@@ -14,6 +14,7 @@ import torch
 
 from . import functions, tensors
 from .recorder import ours, recorder
+from .weights import called_from
 
 CONTEXT_BYTES = 550 * 2**20
 _TYPES = {"Float": torch.float32, "Double": torch.float64, "Half": torch.float16}
@@ -121,7 +122,8 @@ class Capture(Scope):
 class Properties(SimpleNamespace):
     @property
     def total_memory(self) -> int:
-        recorder.note("asked_memory")
+        if not called_from(("transformers.modeling_utils",)):  # That only warms the allocator.
+            recorder.note("asked_memory")
         return recorder.card.memory_bytes
 
 
