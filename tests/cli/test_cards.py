@@ -36,7 +36,9 @@ def test_a_bad_card_is_refused_and_nothing_is_stored(home, name, like, changes):
     assert not (home / "cards.json").exists()
 
 
-@pytest.mark.parametrize("text", ["{", '{"schema": 2, "cards": {}}', '{"schema":1,"cards":{"x":{}}}'])
+@pytest.mark.parametrize(
+    "text", ["{", '{"schema": 2, "cards": {}}', '{"schema":1,"cards":{"x":{}}}']
+)
 def test_a_damaged_file_is_named_and_left_alone(home, text):
     (home / "cards.json").write_text(text)
     with pytest.raises(BadFile, match=r"cards\.json"):

@@ -6,9 +6,9 @@ import pytest
 
 from forerun.cards import catalogue
 from forerun.domain.errors import NoFit
+from forerun.domain.files import Mark
 from forerun.domain.forecast import CardUse, Estimate, Forecast, VramDetail
 from forerun.domain.history import Entry
-from forerun.domain.files import Mark
 from forerun.domain.measurement import GpuUse, Measurement
 from forerun.domain.secrets import Scrubber
 from forerun.estimators.card.learning import corrected
@@ -81,7 +81,12 @@ def test_a_job_that_does_not_fit_is_told_where_and_what_holds_its_peak():
         reserved_bytes=15 * GIB,
         floor_bytes=14 * GIB + CONTEXT_BYTES,
         startup_peak_bytes=None,
-        held_bytes={"weights": 4 * GIB, "gradients": 0, "optimizer": 2 * GIB, "activations": 8 * GIB},
+        held_bytes={
+            "weights": 4 * GIB,
+            "gradients": 0,
+            "optimizer": 2 * GIB,
+            "activations": 8 * GIB,
+        },
     )
 
 

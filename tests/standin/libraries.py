@@ -41,7 +41,11 @@ def trainer():
 def generate():
     model, prompt = llama().cuda().eval(), torch.arange(5, 15).repeat(2, 1).cuda()
     ways = ({}, {"do_sample": True, "top_p": 0.9}, {"num_beams": 2})
-    found["generate"] = [model.generate(prompt, max_new_tokens=6, **way).shape[1] for way in ways]
+    calls = []
+    model.register_forward_hook(lambda *_: calls.append(1))
+    for way in ways:
+        model.generate(prompt, max_new_tokens=6, **way)
+    found["generate"] = len(calls)
 
 
 def lightning():

@@ -89,7 +89,9 @@ class Leaper:
         return Situation(
             *(self.sampler.position, loop.bound, self.horizon.shape),
             LoopBudget(loop.cap_s, spent_s, clock.budget_left_s, nested, before_s),
-            may_stop=self.horizon.may_stop_early and clock.leaps == loop.leaps and not clock.guesses,
+            may_stop=self.horizon.may_stop_early
+            and clock.leaps == loop.leaps
+            and not clock.guesses,
             is_first_run=not loop.site.itineraries,
             better_whole=loop.is_short_list or workers.is_importing(loop.frame),
             produces=self.jumper.produces,
@@ -188,7 +190,11 @@ class Leaper:
         left = (
             0 if exhausted or not horizon.may_stop_early else (loop.bound or 0) - sampler.position
         )
-        if left > 0 and samples.spans and (runtime.clock.leaps > loop.leaps or runtime.clock.guesses):
+        if (
+            left > 0
+            and samples.spans
+            and (runtime.clock.leaps > loop.leaps or runtime.clock.guesses)
+        ):
             jumper.count_skipped(left)  # It stopped on wrong data, so the real job may go on.
         if samples.gaps:
             site.itineraries.setdefault(loop.bound or 0, self.policy.pacer.itinerary())

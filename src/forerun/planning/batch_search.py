@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from forerun.cards.catalogue import Card
 from forerun.domain.forecast import Forecast
 from forerun.domain.workload import Workload
-from forerun.estimators.card.memory import MARGIN, MARGIN_BYTES
+from forerun.estimators.card.memory import safe_bytes
 
 MOST_PROBES_A_CARD = 4
 NEAR = 1.08  # A size this near the best is not worth a probe.
@@ -50,7 +50,7 @@ def _fullness(forecast: Forecast) -> float:
     # Under pressure the allocator gives up about half of what it holds in reserve.
     held_bytes = (detail.allocated_bytes + detail.reserved_bytes) / 2
     context_bytes = detail.floor_bytes - detail.allocated_bytes
-    return (held_bytes * (1 + MARGIN) + MARGIN_BYTES + context_bytes) / capacity_bytes
+    return safe_bytes(held_bytes, context_bytes) / capacity_bytes
 
 
 def _next_size(tried: Tried) -> int | None:

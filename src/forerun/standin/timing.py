@@ -113,6 +113,7 @@ def uses_tensor_cores(card: Hardware, precision: str) -> bool:
 
 
 def kernel_s(kernel: Kernel, card: Hardware, fitted: Mapping[str, float] = FITTED) -> float:
+    """The fit passes arrays for the kernel's numbers, so nothing here branches on them."""
     kind = kernel.kind
     fixed_s = kernel.launches * fitted["kernel_s"]
     if kind in TRANSFERS:
@@ -123,11 +124,12 @@ def kernel_s(kernel: Kernel, card: Hardware, fitted: Mapping[str, float] = FITTE
     cached = 1 / (1 + (kernel.bytes / kernel.launches / (card.l2_mib * 2**20)) ** 2)
     bytes_s = 1e9 * card.bandwidth_gb_s * fitted[kind + ".memory"]
     memory_s = kernel.bytes / bytes_s * (1 - cached + cached / fitted["cache_speedup"])
-    if not kernel.flops:
+    if kind + ".compute" not in fitted:
         return fixed_s + memory_s
     flops_s = peak_flops_s(card, kernel.precision, fitted) * fitted[kind + ".compute"]
     power = fitted["overlap_exponent"]
-    return float(fixed_s + (memory_s**power + (kernel.flops / flops_s) ** power) ** (1 / power))
+    busy_s: float = (memory_s**power + (kernel.flops / flops_s) ** power) ** (1 / power)
+    return fixed_s + busy_s
 
 
 class Burst(NamedTuple):

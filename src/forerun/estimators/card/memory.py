@@ -19,6 +19,10 @@ MARGIN_BYTES = 256 * MIB
 HOLDERS = ("weights", "gradients", "optimizer", "activations")
 
 
+def safe_bytes(reserved_bytes: float, context_bytes: int) -> int:
+    return math.ceil((1 + MARGIN) * reserved_bytes + context_bytes + MARGIN_BYTES)
+
+
 @dataclass(frozen=True)
 class Verdict:
     fit: Fit
@@ -49,7 +53,7 @@ class Replay:
         allocated_bytes = used.peak_allocated_bytes + self._grown_bytes
         reserved_bytes = used.peak_reserved_bytes + self._grown_bytes
         value_bytes = reserved_bytes + self._context_bytes
-        high_bytes = math.ceil(value_bytes + MARGIN * reserved_bytes + MARGIN_BYTES)
+        high_bytes = safe_bytes(reserved_bytes, self._context_bytes)
         need = Estimate(
             value=value_bytes,
             low=int(0.95 * allocated_bytes) + self._context_bytes // 2,
