@@ -52,7 +52,7 @@ def test_a_failing_job_shows_its_own_error(forerun, tmp_path):
 @pytest.mark.system
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
 def test_an_interrupted_probe_restores_the_terminal(tmp_path, stop):
-    (tmp_path / "job.py").write_text("import time\ntime.sleep(600)\n")
+    (tmp_path / "job.py").write_text("import threading\nthreading.Event().wait(600)\n")
     screen, terminal = pty.openpty()
     with subprocess.Popen(
         [sys.executable, "-m", "forerun", "predict", "--json", "--", sys.executable, "job.py"],
@@ -75,3 +75,31 @@ def test_an_interrupted_probe_restores_the_terminal(tmp_path, stop):
     assert json.loads(output)["error"]["code"] == "interrupted"
     assert b"Traceback" not in shown
     assert b"\x1b[?25h" in shown  # The cursor is back.
+
+
+@pytest.mark.timing
+def test_ctrl_c_keeps_what_the_probe_has_learnt(tmp_path):
+    (tmp_path / "job.py").write_text(
+        "import threading, time\n"
+        "for step in range(6000):\n    time.sleep(0.01)\n"
+        "threading.Event().wait(600)\n"
+    )
+    screen, terminal = pty.openpty()
+    with subprocess.Popen(
+        [sys.executable, "-m", "forerun", "predict", "--json", "--", sys.executable, "job.py"],
+        stdout=subprocess.PIPE,
+        stderr=terminal,
+        env=os.environ | {"TERM": "xterm", "COLUMNS": "100"},
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
+        os.close(terminal)
+        shown = b""
+        while b"or more covered" not in shown:
+            shown += os.read(screen, 4096)
+        process.send_signal(signal.SIGINT)
+        answer = json.loads(process.communicate(timeout=30)[0])
+    os.close(screen)
+
+    assert process.returncode == 130
+    assert answer["warnings"][0]["code"] == "interrupted"
+    assert 35 < answer["wall_s"]["low"] < 70

@@ -21,7 +21,7 @@ def test_a_loop_that_must_run_whole_is_held_on_a_second_try(predict):
         """
         state = 1
         for n in range(300):
-            state = state * 3 % 1009
+            state = pow(state * 3, 1, 1009)
             time.sleep(0.01)
         check(state == pow(3, 300, 1009))
         for step in range(6000):
@@ -52,11 +52,22 @@ def test_a_failed_download_names_the_remedy(predict):
         predict("import socket\nraise socket.gaierror(-3, 'Temporary failure in name resolution')")
 
 
-def test_a_job_that_only_waits_is_stalled(predict):
+def test_a_job_that_waits_for_input_is_stalled(predict):
     with pytest.raises(ForerunError) as failure:
-        predict("time.sleep(90)", budget=7)
+        predict("import os\nos.read(os.pipe()[0], 1)", budget=7)
 
     assert failure.value.code == "stalled"
+
+
+def test_a_long_sleep_is_counted(predict):
+    assert predict("time.sleep(100)", budget=12).wall_s.value == pytest.approx(100, abs=2)
+
+
+def test_another_program_that_sleeps_gives_a_lower_bound(predict):
+    answer = predict(command=["sleep", "100"], budget=7)
+
+    assert answer.wall_s.value is None
+    assert answer.wall_s.low > 5
 
 
 def test_wandb_is_set_offline_and_listed(predict):
@@ -82,6 +93,7 @@ def test_a_fallback_from_cuda_is_flagged(predict):
     """)
 
     assert "cuda_missing" in answer.codes
+    assert answer.confidence != "high"
 
 
 def test_a_compiler_that_reads_bytecode_gets_it_untouched(predict):

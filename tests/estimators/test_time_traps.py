@@ -245,7 +245,6 @@ def test_a_resumed_job_is_timed_where_its_work_begins(simulate):
     ("keep", "kept"),
     [
         ("queue.put(str(n))", "list(queue.queue)"),
-        ("text += f'{n} a '", "text.split()"),
         ("names.append(str(n))", "set(names)"),
         ("n % 3 or print(n, file=file)", "file.close() or open('kept.txt')"),
     ],

@@ -22,7 +22,7 @@ from forerun.estimators.leap.retries import next_orders
 from forerun.estimators.leap.trace import TraceReader
 from forerun.estimators.leap.truncated_loops import echoed
 from forerun.estimators.probing.context import ProbeSummary
-from forerun.guest import events, files, usage
+from forerun.guest import events, files, job_time, usage
 from forerun.guest.hooks import Hooks
 from forerun.guest.loop import HandoutCosts
 from forerun.guest.rewrite import compile_source
@@ -32,9 +32,7 @@ from forerun.sandbox.job import Outcome
 _running = []
 sys.addaudithook(
     lambda event, arguments: (
-        _running
-        and event == "open"
-        and _running[0].short_files.opened(arguments[0], arguments[2], _running[0].stack)
+        _running and _running[0].short_files.audit(event, arguments, _running[0].stack)
     )
 )
 
@@ -60,9 +58,16 @@ class VirtualClock:
             _running[0].trace.emit = lambda *_: None
             raise Killed
 
+    def ask_kernel(self, _, count):
+        """The guest's own work takes time too, which no forecast may count or take off twice."""
+        self.now_s += 0.002
+        return [0] * count
+
     @contextmanager
     def installed(self):
-        readers = dict.fromkeys(("time", "monotonic", "perf_counter"), lambda: self.now_s)
+        names = ("time", "monotonic", "perf_counter")
+        readers = {name: lambda: self.now_s for name in names}
+        readers |= {f"{name}_ns": lambda: int(self.now_s * 1e9) for name in names}
         with mock.patch.multiple(time, sleep=self.sleep, **readers):
             yield
 
@@ -106,7 +111,9 @@ def _attempt(path, channel, orders, clock):
         mock.patch.dict(os.environ),
         mock.patch.dict(vars(builtins)),
         mock.patch.dict(files._written, clear=True),
-        mock.patch.object(usage, "_numbers", lambda _, count: [0] * count),
+        mock.patch.object(files, "_read_back", set()),
+        mock.patch.object(job_time, "has_company", bool),  # The test runner's are not the job's.
+        mock.patch.object(usage, "_numbers", clock.ask_kernel),
     ):
         runtime = Runtime(str(channel), settings, time.monotonic)
         Hooks(runtime, HandoutCosts(0, 0)).install()
@@ -117,6 +124,7 @@ def _attempt(path, channel, orders, clock):
             with suppress(Killed):
                 exec(code, {"__name__": "job"})
                 stopped = None
+                runtime.trace.emit(events.Peaks(0, 0))
         finally:
             _running.clear()
     trace = TraceReader(channel).read()

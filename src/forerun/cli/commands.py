@@ -1,5 +1,6 @@
 """The commands and their options."""
 
+import signal
 import sys
 from contextlib import ExitStack
 from importlib import import_module
@@ -68,7 +69,7 @@ def predict(
     explain: bool,
     report: str | None,
     **options: Any,
-) -> None:
+) -> int:
     """Forecast COMMAND's time and memory, from the history or a brief try in a sandbox.
 
     \b
@@ -80,17 +81,23 @@ def predict(
     from datetime import datetime
 
     from forerun import api
+    from forerun.domain.forecast import Interrupted
     from forerun.report.progress import live_progress
 
     if report and len(on) > 1:
         raise UsageError("--report is for one machine. `forerun plan --report` compares several.")
     write_page = page_writer(report, command, options | {"on": on})
     unwind_on_termination()
+    found, status = [], 0
     with live_progress(sys.stderr) as on_progress:
-        found = []
-        for target in on or [None]:
-            found.append(api.predict(command, on=target, on_progress=on_progress, **options))
-            options["fresh"] = False  # One probe serves every machine.
+        try:
+            for target in on or [None]:
+                found.append(api.predict(command, on=target, on_progress=on_progress, **options))
+                options["fresh"] = False  # One probe serves every machine.
+        except Interrupted as stop:
+            if on:  # What the probe has learnt is of this machine.
+                raise
+            found, status = [stop.forecast], 128 + signal.SIGINT
     if command and options["script"] is None:  # So this is Linux.
         from forerun.requests.piped_input import with_piped_input
 
@@ -100,11 +107,12 @@ def predict(
         from forerun.report.as_json import forecasts_json
 
         print(forecasts_json(found), flush=True)
-        return
+        return status
     from forerun.report.forecast import forecast_text
 
     texts = (forecast_text(f, sys.stdout, now=datetime.now(), explain=explain) for f in found)
     print(*texts, sep="\n\n", flush=True)
+    return status
 
 
 @forerun.command(

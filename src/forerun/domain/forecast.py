@@ -57,6 +57,15 @@ class Phase:
 
 
 @dataclass(frozen=True, kw_only=True)
+class EarlyStop:
+    """A loop that may stop on its data before its bound. Both times are for the whole job."""
+
+    where: str
+    likely_s: float | None  # with the stop that the probe saw; None if it saw none
+    cap_s: Estimate  # with every iteration
+
+
+@dataclass(frozen=True, kw_only=True)
 class VramDetail:
     """The different things that "GPU memory" can mean for one job."""
 
@@ -170,6 +179,7 @@ class Forecast(Displayed, Result):
     card: CardUse | None = None
     # With a shape, `ram_bytes` is for one node and `cpu_cores` for the whole job.
     shape: Shape | None = None
+    early_stop: EarlyStop | None = None
     cost_s: float = 0.0
     limits: Limits = field(default_factory=Limits)
     evidence: Evidence = field(default_factory=Evidence)
@@ -179,6 +189,14 @@ class Forecast(Displayed, Result):
 
 def new_id() -> str:
     return os.urandom(6).hex()
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C ended a probe that had learnt something. `forecast` holds lower bounds."""
+
+    def __init__(self, forecast: Forecast) -> None:
+        super().__init__()
+        self.forecast = forecast
 
 
 def codes(forecast: Forecast) -> frozenset[str]:
@@ -215,3 +233,4 @@ class Progress:
     activity: str  # "starting", "timing train.py:88", "trying again without ..."
     covered_s: float  # how much of the job's own time the probe has passed
     ram_bytes: int
+    expected_s: float | None = None  # the job's time up to the end of the loops now under way

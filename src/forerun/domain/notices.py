@@ -38,6 +38,7 @@ class Code(StrEnum):
 
     # A probe that did not see the whole job
     BUDGET_SPENT = "budget_spent", "bound"
+    INTERRUPTED = "interrupted", "bound"
     OUT_OF_MEMORY = "out_of_memory", "bound", Trait.CEILING, Trait.FINAL, Trait.OUTRANKS_RUNS
     RUNAWAY = "runaway", "bound", Trait.CEILING, Trait.FINAL
     FAILED_AFTER_LEAP = "failed_after_leap", "bound"
@@ -54,6 +55,13 @@ class Code(StrEnum):
     PARALLEL_WORK = "parallel_work", "low"
     PRUNED_TRIALS = "pruned_trials", "low"
     UNSEEN_BRANCH = "unseen_branch", "low"
+    LEARNING_AGENT = "learning_agent", "low"
+    TREND_EXTENDED = "trend_extended", "medium"
+    STATE_NOT_CARRIED = "state_not_carried", "medium"
+    LARGEST_NOT_RUN = "largest_not_run", "medium"
+    BEYOND_FILE_CACHE = "beyond_file_cache", "medium"
+    SLOW_START = "slow_start", "medium"
+    STOPPED_EARLY = "stopped_early", "high"
     EARLY_EXIT = "early_exit", "medium"
     CACHE_MISSES = "cache_misses", "medium"
     MEMORY_CHURN = "memory_churn", "medium"
@@ -68,9 +76,9 @@ class Code(StrEnum):
     PARALLEL_LEAPS = "parallel_leaps", "medium"
     GUEST_FAULT = "guest_fault", "medium"
     MEMORY_GROWTH = "memory_growth", "high"
-    UNKNOWN_VERSION = "unknown_version", "high"
+    UNKNOWN_VERSION = "unknown_version", "medium", Trait.FINAL
     ASSERTION_WAIVED = "assertion_waived", "high"
-    PYTHON_NOT_ENTERED = "python_not_entered", "high"
+    PYTHON_NOT_ENTERED = "python_not_entered", "medium"
 
     # The other estimators
     POOR_FIT = "poor_fit", "low"
@@ -96,7 +104,7 @@ class Code(StrEnum):
         Trait.OUTRANKS_RUNS,
         Trait.PLANNED,
     )
-    CUDA_MISSING = "cuda_missing", "high", Trait.NO_GPU, Trait.LASTING, Trait.PLANNED
+    CUDA_MISSING = "cuda_missing", "medium", Trait.FINAL, Trait.NO_GPU, Trait.LASTING, Trait.PLANNED
     GPU_UNKNOWN = "gpu_unknown", "low", Trait.NO_GPU
     EXCEEDS_MEMORY = (
         "exceeds_memory",

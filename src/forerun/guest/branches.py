@@ -1,4 +1,4 @@
-"""Notice a costly branch that goes by the iteration's number in a way that we can't work out.
+"""Notice a costly branch that goes by chance, or by the iteration's number in an obscure way.
 
 `if should_save(step): save()` may never fire in the iterations that run. Each firing is counted,
 so that the forecast can say when it has seen too few.
@@ -7,22 +7,42 @@ so that the forecast can say when it has seen too few.
 from __future__ import annotations
 
 import ast
-from typing import NamedTuple
+import re
+from contextlib import suppress
+from typing import Any, NamedTuple
 
-from .syntax import names_in
+from .callees import Work, origin
+from .syntax import is_pure, names_in
 
 ENOUGH_FIRINGS = 3  # the first and the last iteration often fire whatever the period
+_CHANCE = re.compile(
+    r"_?random\.|numpy\.random\.|torch\..*\brand|builtins\.hash$|zlib\.|_hashlib\."
+)
 
 
 class Branch(NamedTuple):
     line: int
     key: str
     tests: dict[str, frozenset[str]]  # the names that each part of its condition reads
+    condition: str
+    work: Work
+    callees: list[str]  # in its condition
 
     @classmethod
     def of(cls, file: str, node: ast.If, parts: list[ast.expr]) -> Branch:
         tests = {f"{file}:{part.lineno}:{part.col_offset}": names_in(part) for part in parts}
-        return cls(node.lineno, next(iter(tests)), tests)
+        calls = [n.func for n in ast.walk(node.test) if isinstance(n, ast.Call)]
+        callees = [ast.unparse(function) for function in calls if is_pure(function)]
+        return cls(
+            node.lineno, next(iter(tests)), tests, ast.unparse(node.test), Work(node.body), callees
+        )
+
+    def is_by_chance(self, module: dict[str, Any], scope: dict[str, Any]) -> bool:
+        for text in self.callees:
+            with suppress(Exception):
+                if _CHANCE.match(origin(eval(text, module, scope))):
+                    return True
+        return False
 
 
 def count_firings(node: ast.If, key: str) -> None:

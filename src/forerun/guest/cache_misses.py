@@ -7,9 +7,12 @@ import re
 from _thread import get_ident
 
 from .clock import Clock
-from .syntax import SUSPENDS, called, is_costly, name_of, walk
+from .syntax import SUSPENDS, Imports, is_costly, name_of, walk
 
-_MEMOISES = re.compile(r"cache|memo")
+# By where a decorator was imported from, or where the object that it is a method of was.
+_MEMOISES = re.compile(
+    r"(functools|cachetools|joblib|diskcache|streamlit|toolz)\..*(cache|memoize)"
+)
 
 
 class Misses:
@@ -40,19 +43,19 @@ class Misses:
             self.clock.overhead.total_s += self._use_s
 
 
-def time_misses(node: ast.AST) -> None:
+def time_misses(node: ast.AST, imports: Imports) -> None:
     """Wrap what this function or `if` runs on a miss, where it is written as a cache."""
     if isinstance(node, ast.If):
         if _stores(node.body, _looked_up(node.test, ast.NotIn)):
             node.body = _timed(node.body)
         elif _stores(node.orelse, _looked_up(node.test, ast.In)):
             node.orelse = _timed(node.orelse)
-    elif isinstance(node, ast.FunctionDef) and (start := _miss_starts(node)) is not None:
+    elif isinstance(node, ast.FunctionDef) and (start := _miss_starts(node, imports)) is not None:
         node.body[start:] = _timed(node.body[start:])
 
 
-def _miss_starts(function: ast.FunctionDef) -> int | None:
-    if any(_MEMOISES.search(called(d) or name_of(d) or "") for d in function.decorator_list):
+def _miss_starts(function: ast.FunctionDef, imports: Imports) -> int | None:
+    if any(_MEMOISES.match(imports.origin(d)) for d in function.decorator_list):
         return int(ast.get_docstring(function) is not None)
     for after, statement in enumerate(function.body, 1):
         if (

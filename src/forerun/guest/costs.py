@@ -10,11 +10,16 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from .fitting import Fit, regress
+
 WARM_UP_SHARE = 1 / 3  # of the iterations before the first jump
 PAUSE_RATIO = 3.0  # a lone span this much slower than the rest is paid once
+SWITCH_RATIO = 1.5
 TREND_RATIO = 1.2  # stations closer in cost than this differ by noise
 LONE_ERROR = 0.05  # of a branch that was timed once
-STATIONS = 8  # samples are pooled into at most this many places along the loop
+STATIONS = 20  # samples are pooled into at most this many places along the loop
+STEP_ERROR = 0.29  # a step anywhere between two stations, over its height times their distance
+SIZE_EXPLAINS = 0.5  # a size counts if it leaves at most this share of the variance
 
 
 class Span(NamedTuple):
@@ -63,21 +68,17 @@ class Shape(NamedTuple):
     periodics: tuple[PeriodicBranch, ...] = ()
     flips: tuple[int, ...] = ()  # iterations from which a test on the index changes its answer
     ragged_at: int | None = None  # the last iteration, where it may be a partial one
+    largest: tuple[int, ...] = ()  # iterations whose items are the largest
 
     def sets_apart(self, span: Span) -> bool:
-        return span.start in self.flips or fires(span, self.periodics)
+        return span.start in self.flips + self.largest or fires(span, self.periodics)
 
 
-class Samples(NamedTuple):
-    """What is known of one run of a loop."""
+class ItemSizes(NamedTuple):
+    """Mean sizes of a loop's items, by several measures."""
 
-    real: list[Span]  # in the probe's seconds
-    spans: list[Span]  # in the job's, with what inner loops skipped
-    misses_s: list[float]  # the part of each span spent on cache misses
-    gaps: list[Gap]
-
-    def rate_s(self) -> float:
-        return mean_rate(self.spans[1:] or self.spans)
+    ran: Sequence[tuple[int, list[float]]]  # by the start of each span
+    skipped: list[float]
 
 
 class Projection(NamedTuple):
@@ -124,7 +125,7 @@ def project(spans: Sequence[Span], gaps: Sequence[Gap], shape: Shape) -> Project
         return Projection(0.0, 0.0, 0.0)
     periodics = sorted(set(shape.periodics), key=lambda periodic: periodic.period)
     flips = sorted(set(shape.flips))
-    samples = _samples(spans, gaps[0].start, periodics, shape.ragged_at)
+    samples = _samples(spans, gaps[0].start, periodics, shape)
     stretches: dict[int, list[Span]] = {}
     for span in samples:
         stretches.setdefault(bisect_right(flips, span.start), []).append(span)
@@ -142,11 +143,54 @@ def project(spans: Sequence[Span], gaps: Sequence[Gap], shape: Shape) -> Project
     return Projection(cost, under, over)
 
 
+def size_law(spans: Sequence[Span], sizes: ItemSizes | None) -> tuple[Fit, list[int]] | None:
+    """An item's cost by the measures of its size that explain it, if any do."""
+    rows = dict(sizes.ran if sizes else ())
+    known = [span for span in spans if span.start and span.start in rows]
+    if len(known) < 5:
+        return None
+
+    def fit(measures: list[int]) -> Fit:
+        columns = [[rows[span.start][n] for span in known] for n in measures]
+        return regress(columns, [s.cost / s.size for s in known], [s.size for s in known])
+
+    best, chosen, count = fit([]), list[int](), len(rows[known[0].start])
+    for _ in range(min(len(known) // 4, 3)):
+        fits = [(fit([*chosen, n]), n) for n in range(count) if n not in chosen]
+        fits = [
+            (x, n)
+            for x, n in fits
+            if min(x.slopes) > 0 and x.variance < SIZE_EXPLAINS * best.variance
+        ]
+        if fits:  # The second half of the measures are squares, which must earn their place.
+            best, n = min(
+                fits, key=lambda pair: pair[0].variance * (1 + 2 * (2 * pair[1] >= count))
+            )
+            chosen.append(n)
+    return (best, chosen) if chosen else None
+
+
+def levelled(spans: Sequence[Span], sizes: ItemSizes | None) -> list[Span]:
+    """The spans as they would be with items of the skipped ones' mean size."""
+    if sizes is None or (law := size_law(spans, sizes)) is None:
+        return list(spans)
+    (fit, measures), rows = law, dict(sizes.ran)
+
+    def cost(row: list[float]) -> float:
+        return fit.at([row[n] for n in measures])
+
+    wanted = cost(sizes.skipped)
+    return [
+        s._replace(cost=max(s.cost + s.size * (wanted - cost(rows.get(s.start, sizes.skipped))), 0))
+        for s in spans
+    ]
+
+
 def _samples(
-    spans: Sequence[Span], first_jump: int, periodics: list[PeriodicBranch], ragged_at: int | None
+    spans: Sequence[Span], first_jump: int, periodics: list[PeriodicBranch], shape: Shape
 ) -> list[Span]:
-    """Leave out the warm-up and a partial last iteration, as far as others remain."""
-    whole = [s for s in spans if s.start != ragged_at] or list(spans)
+    """Leave out the warm-up, the largest items and a partial last iteration, if others remain."""
+    whole = [s for s in spans if s.start not in (shape.ragged_at, *shape.largest)] or list(spans)
     later = [s for s in whole if s.start > 0] or whole
     warm = [s for s in later if s.stop > first_jump * WARM_UP_SHARE]
     kept = warm if _plain(warm, periodics) else later
@@ -200,6 +244,7 @@ def _extras(
 
 
 def _curve(spans: list[Span]) -> _Curve:
+    spans = _after_switch(spans)
     steady = _without_pause(spans)
     mean = mean_rate(steady)
     if mean <= 0:
@@ -207,20 +252,62 @@ def _curve(spans: list[Span]) -> _Curve:
     pause = max(mean_rate(spans) / mean - 1, 0.0)  # It may come back, so it widens the range.
     stations = _stations(steady)
     rates = [station.rate for station in stations]
-    if max(rates) > TREND_RATIO * min(rates):
-        if len(rates) > 2 and _settled(rates):
-            # Slow at first and then level: a warm-up, which the iterations that ran have paid.
-            level = (rates[-1] + rates[-2]) / 2
-            return _Curve([_Station(0, level)], 0.0, max(mean / level - 1, 0.0) + pause)
-        if _monotonic(rates):
-            bend = 0.5 * (max(rates) - min(rates)) / mean / len(rates) ** 2
-            return _Curve(stations, bend, bend + pause)
-    error = max(_standard_error(rates), _standard_error([s.cost / s.size for s in steady]) / 2)
-    return _Curve([_Station(0, mean)], error / mean, error / mean + pause)
+    noise = _standard_error([s.cost / s.size for s in steady]) / 2
+    error = max(_standard_error(rates), noise)
+    if max(rates) <= TREND_RATIO * min(rates) or len(rates) < 2:
+        # Rehearse: how far the first half of the samples would have missed the second.
+        half = len(steady) // 2
+        miss = abs(mean_rate(steady[:half]) - mean_rate(steady[half:])) if half else 0.0
+        error = max(error, miss / 2)
+        return _Curve([_Station(0, mean)], error / mean, error / mean + pause)
+    curve = _Curve(stations, 0.0, 0.0)
+    reach = stations[-1].at - stations[0].at
+    mean = max(
+        sum((a.rate + b.rate) / 2 * (b.at - a.at) for a, b in zip(stations, stations[1:])) / reach,
+        1e-12,
+    )
+    if (level := _settled(rates)) is not None:
+        # Slow at first and then level: a warm-up, which the iterations that ran have paid.
+        return _Curve([_Station(0, level)], 0.0, max(mean / level - 1, 0.0) + pause)
+    if len(rates) > 3:  # A smooth rise and fall is no scatter.
+        kinks = [a - 2 * b + c for a, b, c in zip(rates, rates[1:], rates[2:])]
+        error = min(error, math.hypot(*kinks) / math.sqrt(6 * len(kinks) * len(rates)))
+    error = max(_bends(stations) / reach, 0.0 if _monotonic(rates) else error)
+    # A fall to a level may be a long warm-up just as well, and then none of the gaps is slow.
+    has_fallen = (
+        len(rates) > 2 and rates[0] > SWITCH_RATIO * rates[-1] and rates[-2] < 1.1 * rates[-1]
+    )
+    under = max(error, (mean - rates[-1]) / 1.645 * has_fallen)
+    return curve._replace(under=under / mean, over=error / mean + pause)
+
+
+def _bends(stations: list[_Station]) -> float:
+    """The error of the lines between stations, from how badly each is foretold by a neighbour."""
+    widths = [b.at - a.at for a, b in zip(stations, stations[1:])]
+    slopes = [(b.rate - a.rate) / w for a, b, w in zip(stations, stations[1:], widths)]
+    errors = []
+    for n, (slope, width) in enumerate(zip(slopes, widths)):
+        near = [0.0, *slopes[max(n - 1, 0) : n], *slopes[n + 1 : n + 2]]
+        errors.append(STEP_ERROR * min(abs(slope - other) for other in near) * width**2)
+    return math.hypot(*errors)
 
 
 def mean_rate(spans: Sequence[Span]) -> float:
     return sum(s.cost for s in spans) / sum(s.size for s in spans)
+
+
+def _after_switch(spans: list[Span]) -> list[Span]:
+    """A lasting step in cost with no jump near it came of the work done: a warm-up has ended."""
+    rates = [span.cost / span.size for span in spans]
+    for n in range(2, len(spans) - 2):
+        if spans[n - 1].stop == spans[n].start and spans[n].stop == spans[n + 1].start:
+            before, after = rates[:n], rates[n + 1 :]
+            apart = max(
+                min(before) - SWITCH_RATIO * max(after), min(after) - SWITCH_RATIO * max(before)
+            )
+            if apart > 0 and max(after) < SWITCH_RATIO * min(after):
+                return spans[n + 1 :]
+    return spans
 
 
 def _without_pause(spans: list[Span]) -> list[Span]:
@@ -248,9 +335,16 @@ def _stations(spans: list[Span]) -> list[_Station]:
     ]
 
 
-def _settled(rates: list[float]) -> bool:
-    low, high = sorted(rates[-2:])
-    return low > 0 and high < 1.1 * low and rates[0] > 1.5 * high
+def _settled(rates: list[float]) -> float | None:
+    """The level, where only the first station or two are above it, or an even run of them."""
+    for n in range(2, len(rates) - 1):
+        high, low = rates[:n], rates[n + 1 :]
+        are_even = max(high) < 1.15 * min(high) and max(low) < 1.15 * min(low)
+        if are_even and len(low) > 1 and min(high) > SWITCH_RATIO * max(low):
+            return sum(low) / len(low)
+    later = rates[1 + (len(rates) > 3) :]
+    is_level = len(later) > 1 and 0 < max(later) < (1.1 if len(later) < 4 else 1.25) * min(later)
+    return sum(later) / len(later) if is_level and rates[0] > 1.5 * max(later) else None
 
 
 def _monotonic(rates: list[float]) -> bool:

@@ -128,8 +128,7 @@ def _watch_files(runtime: Runtime) -> None:
         if event in opened.EVENTS:
             try:
                 used.audit(event, arguments)
-                if event == "open":
-                    runtime.short_files.opened(arguments[0], arguments[2], runtime.stack)
+                runtime.short_files.audit(event, arguments, runtime.stack)
             except (OSError, TypeError, ValueError):
                 return
 

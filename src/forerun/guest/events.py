@@ -80,6 +80,7 @@ class Stride(NamedTuple):
     tensor_bytes: int = 0
     miss_s: float = 0.0  # spent on cache misses
     bound: int | None = None  # the loop's length, where it is certain
+    wait_s: float = 0.0  # for a core
 
 
 class WarmedUp(NamedTuple):
@@ -95,6 +96,29 @@ class Skip(NamedTuple):
     optional: bool  # the real job may stop before them
     filler_bytes: int
     clock_s: float | None  # what all the loop's gaps cost, where it ends on a time limit
+
+
+class Audit(NamedTuple):
+    """What a loop that jumped has changed, and the jumps did not reproduce."""
+
+    changed: list[str]  # the variables' names
+    read_back: list[str]  # those that the loop itself goes through
+    read_later: list[str]  # those that the job uses after it
+    sizes: Sequence[Any] | None  # a `costs.ItemSizes`
+
+
+class Added(NamedTuple):
+    """Work outside any loop's gaps that the real job does here, and the probe did not."""
+
+    wall_s: float
+    cpu_s: float = 0.0
+    held_bytes: int = 0
+
+
+class LeftEarly(NamedTuple):
+    """A loop has stopped on its data, short of its bound."""
+
+    bound: int
 
 
 class PoolRun(NamedTuple):

@@ -9,6 +9,7 @@ import glob
 import json
 import os
 import stat
+from collections import Counter, deque
 from typing import Any
 
 from .events import TraceWriter, append_line
@@ -23,6 +24,25 @@ MOST_REMEMBERED = 10_000
 
 # In the order of their first opening. False once written anew, as a checkpoint is.
 _written: dict[str, bool] = {}
+_read_back: set[str] = set()  # those that a loop has read too
+_listed: deque[str] = deque(maxlen=20)  # folders
+_latest: deque[str] = deque(maxlen=200)  # paths that were opened, as the job spelt them
+
+
+def opened_around(names: list[str]) -> tuple[str, str] | None:
+    """What the job puts before and after each of these names to open it, if they name files."""
+    for folder in ("", *reversed(_listed)):
+        if len(set(names)) > 1 and all(
+            name and os.path.exists(folder + name) for name in names[:5]
+        ):
+            return folder, ""
+    found = Counter(
+        (before, after)
+        for name in filter(None, names)
+        for before, _, after in {path.rpartition(name) for path in _latest if name in path}
+        if os.path.exists(before + name + after)
+    )
+    return next((around for around, count in found.most_common(1) if count > 1), None)
 
 
 def count_written() -> int:
@@ -50,6 +70,10 @@ class Output:
     @property
     def grows(self) -> bool:
         return any(rate > 1000 for rate in self.rates.values())
+
+    def read_back(self) -> set[str]:
+        """The names of files that grow, and that the loop reads as well."""
+        return {os.path.basename(path) for path in _read_back if self.rates.get(path, 0) > 0}
 
     def read(self, ran: int) -> None:
         for path in list(_written)[-20:]:
@@ -85,16 +109,25 @@ class ShortFiles:
         self.short: dict[str, tuple[tuple[str, int], str]] = {}
         self.read: dict[tuple[str, int], set[str]] = {}
 
-    def opened(self, path: Any, flags: int, loops: list[RunningLoop]) -> None:
+    def audit(self, event: str, arguments: tuple[Any, ...], loops: list[RunningLoop]) -> None:
+        if event == "open":
+            self._opened(arguments[0], arguments[2], loops)
+        elif event in ("os.listdir", "os.scandir") and isinstance(arguments[0], (str, os.PathLike)):
+            _listed.append(os.path.join(arguments[0], ""))
+
+    def _opened(self, path: Any, flags: int, loops: list[RunningLoop]) -> None:
         if isinstance(path, int) or (path := os.fsdecode(path)).endswith((".py", ".pyc")):
             return
         if path.startswith((self.trace.channel, "/proc/", "/dev/", "/sys/")) or ".pyc." in path:
             return
+        _latest.append(path)
         path = os.path.abspath(path)
         if flags & (os.O_WRONLY | os.O_RDWR):
             if len(_written) < MOST_REMEMBERED:
                 _written[path] = path not in _written or bool(flags & os.O_APPEND)
             return
+        if path in _written and loops:
+            _read_back.add(path)
         self._refresh()
         if path in self.short:
             place, kind = self.short[path]

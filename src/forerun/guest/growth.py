@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import gc
 import itertools
+import math
 import sys
 import weakref
 from collections import deque
@@ -19,6 +20,7 @@ from typing import Any
 MOST_FILLER = 100_000_000  # 800 MB of references
 SAMPLE_ITEMS = 200
 ITEMS_GROW = 1.05  # a smaller change in their size is chance
+HUGE = 10  # times the size of any other item
 MOST_PARTS = 20_000  # objects looked at to size the sample
 
 _GROWS_IN_PLACE = (list, deque, dict, set, bytearray)
@@ -31,6 +33,21 @@ def size_of(value: Any) -> int | None:
     if issubclass(kind, _GROWS_IN_PLACE) or (kind.__name__ in _REBUILT and value.ndim):
         return len(value)
     return None
+
+
+def is_flat(value: Any) -> bool:
+    """It can only be replaced by a longer one."""
+    return type(value) in (str, bytes, tuple)
+
+
+def lengthened(value: Any, count: int, added: int) -> Any:
+    """Text or a tuple, with `count` more items like its last `added`. They take real memory."""
+    tail = value[-max(added, 1) :]
+    return value + tail * (count // len(tail)) + tail[len(tail) - count % len(tail) :]
+
+
+def first_item(container: Any) -> int:
+    return id(next(iter(container), None)) if isinstance(container, (list, deque, dict)) else 0
 
 
 def recent_items(container: Any, count: int = SAMPLE_ITEMS) -> list[Any]:
@@ -47,9 +64,19 @@ def holds_data(container: Any) -> bool:
     return not items or deep_bytes(items, set()) > 1000 or isinstance(items[0], (str, list))
 
 
+def _usual(items: list[Any]) -> list[Any]:
+    """Without what came of the loop's largest item, which the probe sought out and is no sample."""
+    sizes = [sys.getsizeof(item, 0) for item in items]
+    rest = sorted(set(sizes))[-2:-1]
+    most = (
+        HUGE * max(rest[0], sorted(sizes)[len(sizes) // 2]) if rest and len(items) > 4 else math.inf
+    )
+    return [item for item, size in zip(items, sizes) if size <= most]
+
+
 def item_bytes(container: Any, added: int) -> float:
     """What each further item takes, leaving out whatever the items share."""
-    items = recent_items(container, min(max(added, 2), SAMPLE_ITEMS))
+    items = _usual(recent_items(container, min(max(added, 2), SAMPLE_ITEMS)))
     if len(items) < 2:
         return 0.0
     counted: set[int] = set()
@@ -76,7 +103,9 @@ def filled(container: Any, count: int, added: int) -> Any:
     if isinstance(container, bytearray):
         container += bytes(count)
         return container
-    filler = itertools.islice(itertools.cycle(recent_items(container, max(added, 1))), count)
+    filler = itertools.islice(
+        itertools.cycle(_usual(recent_items(container, max(added, 1)))), count
+    )
     if isinstance(container, (list, deque)):
         container.extend(filler)
     elif (keys := _new_keys(container)) is None:
@@ -88,11 +117,20 @@ def filled(container: Any, count: int, added: int) -> Any:
     return container
 
 
-def drain(container: Any, count: int) -> None:
-    """Take out the items that skipped iterations would have, leaving one."""
-    if isinstance(container, (list, deque, set)):
-        for _ in range(min(count, len(container) - 1)):
-            container.pop()
+def drained(container: Any, count: int, from_front: bool) -> Any:
+    """Without the items that skipped iterations would have taken, but for one."""
+    count = min(count, len(container) - 1)
+    if isinstance(container, (list, bytearray)):
+        del container[slice(count) if from_front else slice(len(container) - count, None)]
+    elif isinstance(container, dict):
+        for key in list(itertools.islice(container if from_front else reversed(container), count)):
+            del container[key]
+    elif isinstance(container, (deque, set)):
+        for _ in range(count):
+            container.popleft() if from_front and isinstance(container, deque) else container.pop()
+    else:
+        return container[count:]
+    return container
 
 
 def _new_keys(container: Any) -> Iterator[Any] | None:
@@ -102,6 +140,8 @@ def _new_keys(container: Any) -> Iterator[Any] | None:
         fresh = itertools.count(min(container))
     elif isinstance(key, str):
         fresh = (f"{key}{n}" for n in itertools.count())
+    elif isinstance(key, bytes):
+        fresh = (key + b"%d" % n for n in itertools.count())
     elif type(key) is tuple and key:
         fresh = ((*key[:-1], n) for n in itertools.count())
     else:

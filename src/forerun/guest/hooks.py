@@ -7,14 +7,15 @@ import sys
 from _thread import get_ident
 from collections.abc import Iterator
 from contextlib import suppress
-from datetime import datetime, timedelta
+from functools import partial
 from itertools import chain, compress, islice, repeat
 from operator import length_hint
 from time import monotonic
 from typing import Any
 
-from . import growth, workers
+from . import callees, copies, growth, workers
 from .iterator_kinds import find_source, in_pieces, length_of
+from .job_time import JobTime
 from .loop import HandoutCosts, Loop
 from .native import read_locals
 from .rewrite import compile_source
@@ -31,7 +32,7 @@ class Hooks:
         self.costs = costs or HandoutCosts(_item_overhead_s(), _piece_overhead_s())
 
     def install(self) -> None:
-        runtime = self.runtime
+        runtime, time = self.runtime, JobTime(self.runtime)
         for name, hook in {
             "quiet": runtime.code.quiet,
             "seen": runtime.code.seen,
@@ -45,7 +46,10 @@ class Hooks:
             "forever": repeat(()),
             "loop": self.loop,
             "fill": self.fill,
-            "shift": self.shift,
+            "shift": time.shift,
+            "clock": time.clock,
+            "copy": partial(copies.watched, runtime),
+            "decorator": self.decorator,
             "waive": self.waive,
             "gpu": self.gpu,
         }.items():
@@ -101,12 +105,17 @@ class Hooks:
                     self.runtime.trace.note("short_container", site.file, site.line)
         return gathered
 
-    def shift(self, reading: Any) -> Any:
-        if type(reading) is float:
-            return reading + self.runtime.clock.skipped_s
-        if isinstance(reading, datetime) and self.runtime.clock.skipped_s:
-            return reading + timedelta(seconds=min(self.runtime.clock.skipped_s, 1e11))
-        return reading
+    def decorator(self, file: str, decorator: Any) -> Any:
+        """A compiler gets the function as it was written."""
+        if file not in self.runtime.code.sources or not callees.is_compiler(decorator):
+            return decorator
+
+        def plain(function: Any) -> Any:
+            with self.runtime.clock.overhead:
+                callees.restore_code(function, self.runtime.code.sources[file], file)
+            return decorator(function)
+
+        return plain
 
     def waive(self, file: str, line: int) -> bool:
         """After a leap the results are wrong, so an assertion on them says nothing."""

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import sys
+
 from . import files, workers
 from .costs import project
-from .events import Skip
+from .events import Audit, Skip
 from .horizon import Horizon
 from .runtime import Runtime
 from .sampler import Sampler
-from .scope import places
 from .state import State
-from .usage import private_ram_bytes
+from .usage import physical_bytes, private_ram_bytes
+
+_SIMULATORS = {"gym", "gymnasium", "pettingzoo", "dm_env"}
 
 
 class Jumper:
@@ -23,6 +26,10 @@ class Jumper:
     @property
     def produces(self) -> bool:
         return self.state.produces or self.loop.site.gathers or self.output.grows
+
+    @property
+    def has_secrets(self) -> bool:
+        return bool(self._unseen_branches() or self.state.uncarried()[1] or self.output.read_back())
 
     def watch(self) -> None:
         """See how the iterations change the job's variables and files."""
@@ -50,7 +57,7 @@ class Jumper:
 
     def count_skipped(self, size: int, filler_bytes: int = 0) -> None:
         clock, horizon, start = self.runtime.clock, self.horizon, self.sampler.position
-        self.sampler.skip(size)
+        self.sampler.skip(size, filler_bytes)
         clock.leaps += 1
         clock.optional_leaps += horizon.may_stop_early
         # A jump towards a time limit was sized by the clock's own pace, so it keeps to that.
@@ -69,15 +76,23 @@ class Jumper:
             self.output.fall_short(self.sampler.position, site, runtime.trace.channel)
         if self.skipped:
             loop.source.finish(self.skipped)
-        if site.branches:
-            numbers = {
-                p.name for p in places(loop.frame, runtime.code.files) if type(p.value) is int
-            }
-            numbers &= site.writes.indices | site.writes.added
-            for line in self.horizon.schedule.unseen(numbers):
-                runtime.trace.note("unseen_branch", site.file, line)
+        for line in self._unseen_branches():
+            runtime.trace.note("unseen_branch", site.file, line)
+        if self.horizon.too_large:
+            runtime.trace.note("largest_not_run", site.file, site.line)
+        self.horizon.measure(self.sampler.position, self.sampler.samples.spans)
+        changed, read_back, later = self.state.uncarried()
+        reread = self.output.read_back()
+        names = sorted(changed | reread), sorted(read_back | reread), sorted(later)
+        runtime.trace.emit(Audit(*names, self.horizon.sizes), loop.id)
         if self.state.fell_short:
             runtime.trace.note("short_container", site.file, site.line)
+
+    def _unseen_branches(self) -> list[int]:
+        writes, taken_over = self.loop.site.writes, self.horizon.thresholds.periodics
+        foreseen = {key for key, branch in self.runtime.thresholds.items() if branch in taken_over}
+        numbers = self.state.whole_numbers & (writes.indices | writes.added)
+        return self.horizon.schedule.unseen(numbers, foreseen)
 
     def _set_clock(self, skipped_s: float | None) -> None:
         if skipped_s is None:
@@ -92,6 +107,12 @@ class Jumper:
             ("unlike_items", self.loop.is_short_list),
             ("unplaced_branch", self.horizon.schedule.unplaced()),
             ("library_loop", self.runtime.settings.opens(site.file)),
+            (
+                "learning_agent",
+                not _SIMULATORS.isdisjoint(sys.modules)
+                and self.runtime.code.body(site).has_episodes,
+            ),
+            ("beyond_file_cache", self.horizon.table.file_bytes > physical_bytes()),
             ("parallel_work", workers.has_helpers(self.runtime)),
         ):
             if applies:

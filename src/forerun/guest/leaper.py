@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from . import devices, files, ranks, workers
 from .costs import Shape
-from .events import LoopEnd, WarmedUp
+from .events import LeftEarly, LoopEnd, WarmedUp
 from .horizon import RARE_S, Horizon
 from .jump import Jumper
 from .loop_budget import LoopBudget
@@ -15,7 +15,6 @@ from .running import RunningLoop
 from .runtime import Runtime
 from .sampler import Sampler
 from .threshold_branches import Counts, ThresholdWatch
-from .usage import private_ram_bytes
 
 
 class Before(NamedTuple):
@@ -75,7 +74,6 @@ class Leaper:
 
     def _record(self, position: int) -> None:
         stride = self.sampler.record(position)._replace(
-            ram_bytes=private_ram_bytes(),
             tensor_bytes=devices.report(self.runtime.trace),
             bound=None if self.horizon.may_stop_early else self.loop.bound,
         )
@@ -95,6 +93,7 @@ class Leaper:
             is_first_run=not loop.site.itineraries,
             better_whole=loop.is_short_list or workers.is_importing(loop.frame),
             produces=self.jumper.produces,
+            sizes=self.horizon.sizes,
         )
 
     def _steer(self) -> int:
@@ -140,13 +139,17 @@ class Leaper:
         if samples.spans[-1].start in self.horizon.shape.flips:
             jumper.state.restart()
         jumper.watch()
+        self.horizon.measure(position, samples.spans)
         now = self._situation()
-        if jumper.state.readings < 2 or self._has_backlog() or policy.waits(now):
+        self.horizon.too_large |= policy.too_large(now, self.horizon.table.row)
+        self.horizon.look(position, samples.rate_s())
+        policy.weigh(now := self._situation(), jumper.has_secrets)
+        if jumper.state.is_unsure or self._has_backlog() or policy.waits(now):
             return 0
         stale = policy.has_drifted(now)
         # Inner loops that leapt have seen to the thresholds.
         unsettled = not thresholds.settled and self.runtime.clock.leaps == loop.leaps
-        if unsettled and not stale and not policy.stays(now):
+        if unsettled and not stale and (thresholds.has_fired or not policy.stays(now)):
             stale = thresholds.take_over(position, RARE_S / policy.pacer.rate_s())
             for place in thresholds.slower_than(loop.bound) if loop.parent else ():
                 self.runtime.trace.note("unplaced_branch", *place)
@@ -196,6 +199,8 @@ class Leaper:
             and (runtime.clock.leaps > loop.leaps or runtime.clock.guesses)
         ):
             jumper.count_skipped(left)  # It stopped on wrong data, so the real job may go on.
+        elif left > 0:
+            runtime.trace.emit(LeftEarly(loop.bound or 0), loop.id)
         if samples.gaps:
             site.itineraries.setdefault(loop.bound or 0, self.policy.pacer.itinerary())
             jumper.finish()

@@ -11,8 +11,8 @@ from . import devices, files, stopwatch
 from .leaper import Before, Leaper
 from .running import RunningLoop
 from .runtime import Runtime
-from .sites import SHORT_RUNS
 from .sources import Source
+from .user_code import SHORT_RUNS
 
 ENGAGE_S = 0.05  # a shorter loop is part of whatever runs it
 # A stride is sized by the cost so far. It goes in pieces, so that it can be cut if that rises.

@@ -1,7 +1,8 @@
 """Decide which iterations of a loop really run. It reads no clock of its own.
 
 A loop runs a prefix until its pace is steady, then a few stations spread over the rest, one or
-more firings of each rare branch, the start of each new regime, and its last iteration.
+more firings of each rare branch, the start of each new regime, its largest items, and its last
+iteration.
 """
 
 from __future__ import annotations
@@ -12,11 +13,11 @@ from typing import NamedTuple
 
 from .costs import PeriodicBranch, Shape, Span, fires, mean_rate
 
-PREFIX_SHARE = 0.35  # of the allowance; twice that while successive windows disagree
+PREFIX_SHARE = 0.35  # of the effort; twice that while successive windows disagree
 WINDOWS_AGREE = 0.2
-STATIONS = 4
+STATIONS = 8
 MOST_FIRINGS = 6
-STRIDES = 20  # measurements in one allowance
+FIRINGS_AGREE = 0.1
 
 
 class PacerInput(NamedTuple):
@@ -26,6 +27,8 @@ class PacerInput(NamedTuple):
     bound: int
     shape: Shape
     allowance_s: float  # the real time that timing this loop may take
+    effort_s: float  # and the part of that which its samples so far call for
+    spent_s: float  # with our own work
     patience_s: float  # a loop that can finish in this long should
     budget_left_s: float
 
@@ -35,34 +38,37 @@ class Pacer:
         self.spans = spans  # real seconds, with nothing added for inner leaps
         self.replay: list[tuple[int, int]] = []
         self.stations: list[int] | None = None
-        self.station_s = 0.0
+        self.station_s, self._count = 0.0, 0
         self.stint = 1  # the span that began the current run; the very first is warm-up
         self.stint_s = 0.0  # how long that run should last
         self.run_to = 0
+        self.largest: tuple[int, ...] = ()  # What these cost says nothing of the rest.
 
     @property
     def spent_s(self) -> float:
-        return sum(span.cost for span in self.spans[1:])
+        return sum(span.cost for span in self.spans[1:] if span.start not in self.largest)
 
     def rate_s(self) -> float:
         """Real seconds an iteration, of late."""
         recent = self.spans[max(len(self.spans) // 2, min(1, len(self.spans) - 1)) :]
-        return max(mean_rate(recent), 1e-9)
+        return max(mean_rate([s for s in recent if s.start not in self.largest] or recent), 1e-9)
 
     def stride(self, position: int, shape: Shape, stride_s: float) -> int:
         """How many iterations to run before looking again. A rare one runs alone."""
         last = self.spans[-1]
         if position > last.stop:  # Nothing is known of the cost here.
             return 1
-        plain = next((s for s in reversed(self.spans) if not fires(s, shape.periodics)), last)
+        usual = (s for s in reversed(self.spans) if s.start not in shape.largest)
+        plain = next((s for s in usual if not fires(s, shape.periodics)), last)
         size = min(
             int(stride_s * plain.size / max(plain.cost, 1e-9)), 4 * max(plain.size, last.size)
         )
         stops = [*shape.flips, self.run_to, *(stop for _, stop in self.replay)]
         for periodic in shape.periodics:
             stops += [periodic.next_fire(position), periodic.next_fire(position) + 1]
-        if shape.ragged_at is not None:
-            stops += [shape.ragged_at, shape.ragged_at + 1]
+        stops += [
+            at + n for at in (shape.ragged_at, *shape.largest) if at is not None for n in (0, 1)
+        ]
         return max(1, min([size, *(stop - position for stop in stops if stop > position)]))
 
     def destination(self, view: PacerInput) -> int:
@@ -70,11 +76,11 @@ class Pacer:
         position, bound = view.position, view.bound
         if position < self.run_to or position >= bound - 1 or self.should_stay(view):
             return position
-        if self.stations is None:
-            self._lay_stations(view)
+        self._lay_stations(view)
         ahead = [s for s in self.stations or () if s > position]
         regimes = [f for f in view.shape.flips if position <= f < bound]
-        target = min([bound - 1, *ahead, *regimes, *self._unsampled(view)])
+        largest = [at for at in view.shape.largest if at >= position]
+        target = min([bound - 1, *ahead, *regimes, *largest, *self._unsampled(view)])
         if target == bound - 1 and self.rate_s() > view.budget_left_s / 2:
             target = bound  # What follows the loop matters more than its last iteration.
         self.stint, self.run_to = len(self.spans), target + 1
@@ -94,10 +100,10 @@ class Pacer:
         if self.stations is not None:
             return stint_s + rate_s / 2 < self.stint_s
         whole_s = self.spent_s + rate_s * (view.bound - view.position)
-        if whole_s <= max(view.patience_s, 1.3 * view.allowance_s):
+        if whole_s <= max(view.patience_s, 1.3 * view.effort_s):
             return True
         share = PREFIX_SHARE * (1 if self._windows_agree(view.shape.periodics) else 2)
-        return stint_s + rate_s / 2 < share * view.allowance_s
+        return stint_s + rate_s / 2 < share * view.effort_s
 
     def _windows_agree(self, periodics: tuple[PeriodicBranch, ...]) -> bool:
         spans = [s for s in self.spans[1:] if not fires(s, periodics)]
@@ -108,10 +114,19 @@ class Pacer:
         return math.isclose(early, late, rel_tol=WINDOWS_AGREE)
 
     def _lay_stations(self, view: PacerInput) -> None:
+        """Laid again before each jump, since the effort follows the samples."""
         position, bound, rate_s = view.position, view.bound, self.rate_s()
-        left_s = max(view.allowance_s - self.spent_s, 0.4 * view.allowance_s)
-        count = max(1, min(round(left_s / rate_s), STATIONS))
-        self.station_s = left_s / count
+        left_s = view.effort_s - self.spent_s
+        if self.stations is None:
+            count = max(1, min(round(max(left_s, 0.4 * view.effort_s) / rate_s), STATIONS))
+            self._count = count
+        elif not (count := sum(station > position for station in self.stations)):
+            return
+        elif view.spent_s > 2 * self.spent_s + self.spans[0].cost + view.allowance_s / 2:
+            count = 1  # The jumps themselves are slow.
+        else:
+            count = max(count, min(int(left_s / rate_s), STATIONS * (bound - position) // bound))
+        self.station_s = max(left_s / count, 0.4 * view.effort_s / self._count)
         if self.replay:
             self.stations = [start for start, _ in self.replay]
             return
@@ -132,10 +147,11 @@ class Pacer:
         for rank, periodic in enumerate(periodics):
             rarer = periodics[rank + 1 :]
             fired = [s for s in spans if fires(s, [periodic]) and not fires(s, rarer)]
-            spent_s = sum(span.cost for span in fired)
+            costs_s = [span.cost for span in fired]
+            agree = len(fired) > 1 and max(costs_s) < (1 + FIRINGS_AGREE) * min(costs_s)
+            most_s = 0.3 * (view.effort_s if agree else view.allowance_s)
             if fired and (
-                len(fired) >= MOST_FIRINGS
-                or spent_s * (1 + 1 / len(fired)) > 0.3 * view.allowance_s
+                len(fired) >= MOST_FIRINGS or sum(costs_s) * (1 + 1 / len(fired)) > most_s
             ):
                 continue
             fire = periodic.next_fire(view.position)

@@ -24,12 +24,26 @@ from .cache_misses import time_misses
 from .runtime import Runtime
 from .sites import LoopSite, read_test, shifted, simple_tests
 from .statements import USES_FRAMES, statements_of
-from .syntax import SUSPENDS, called, is_costly, matters, names_in, reads_clock, walk
+from .syntax import (
+    CLOCK,
+    CLOCK_CALLS,
+    SUSPENDS,
+    Imports,
+    called,
+    calls_methods,
+    is_costly,
+    is_pure,
+    matters,
+    name_of,
+    names_in,
+    reads_clock,
+    walk,
+)
 from .writes import Writes
 
-# Compilers read such functions' bytecode, and a model's layers or one sample are no job's phase.
-_COMPILED = re.compile(r"jit|compile|vectorize|script|trace|kernel|cfunc|tf\.function|checkpoint")
+# A model's layers are no phase of the job, and a compiler may be given the whole model.
 _MODEL_NAMES = {"forward", "call"}
+_COPIES = {"dump", "dumps", "deepcopy", "save"}
 _COUNTS = re.compile(r"step|epoch|iter|round|generation|episode|tick|frame", re.IGNORECASE)
 _ASKS_FOR_GPU = re.compile(
     r"(cuda|accelerator)\.(is_available|device_count)\(|_devices\(['\"]GPU|is_gpu_available\("
@@ -42,6 +56,7 @@ def compile_source(source: bytes, file: str, runtime: Runtime) -> CodeType | Non
     """None where the source is better left to Python, which also reports its errors."""
     with runtime.clock.overhead:
         try:
+            runtime.code.sources[file] = source
             with_marks = bool(USES_FRAMES.search(source)) and not runtime.settings.opens(file)
             tree = rewritten(ast.parse(source, file), file, runtime, with_marks)
             return compile(tree, file, "exec", dont_inherit=True)
@@ -50,7 +65,7 @@ def compile_source(source: bytes, file: str, runtime: Runtime) -> CodeType | Non
 
 
 def rewritten(tree: ast.Module, file: str, runtime: Runtime, with_marks: bool) -> ast.Module:
-    tree = ast.fix_missing_locations(_Rewriter(file, runtime).visit(tree))
+    tree = ast.fix_missing_locations(_Rewriter(file, runtime, tree).visit(tree))
     return statements_of(runtime).marked(tree, file) if with_marks else tree
 
 
@@ -71,29 +86,54 @@ def _unless_quiet(key: ast.expr, plain: ast.expr, watched: ast.expr) -> ast.expr
 
 
 class _Rewriter(ast.NodeTransformer):
-    def __init__(self, file: str, runtime: Runtime) -> None:
-        self.file, self.runtime = file, runtime
+    def __init__(self, file: str, runtime: Runtime, tree: ast.Module) -> None:
+        self.file, self.runtime, self.imports = file, runtime, Imports(tree)
+        self.layers: set[ast.AST] = set()
+        self._survey(tree)
         self.in_function = self.in_loop = False
         self.thresholds: dict[ast.expr, str] = {}
 
+    def _survey(self, tree: ast.Module) -> None:
+        code, names = self.runtime.code, self.imports.names
+        CLOCK_CALLS.update(
+            x.lstrip(".") for x in names if names[x].rpartition(".")[2] in CLOCK_CALLS
+        )
+        for node in ast.walk(tree):
+            if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store):
+                code.program.attributes.add(node.attr)
+            elif isinstance(node, ast.ClassDef):
+                fields = (n.target for n in node.body if isinstance(n, ast.AnnAssign))
+                code.program.attributes.update(name_of(field) or "" for field in fields)
+                if node.bases:
+                    self.layers.update(
+                        n for n in node.body if getattr(n, "name", "") in _MODEL_NAMES
+                    )
+            elif isinstance(node, ast.FunctionDef):
+                code.program.read(node)
+                code.defined[node.name].add(self.file)
+                *before, last = node.body[ast.get_docstring(node) is not None :] or [node]
+                value = last.value if isinstance(last, ast.Return) and not before else None
+                if value and is_pure(value) and CLOCK in names_in(value):
+                    CLOCK_CALLS.add(node.name)
+                    code.clock_getters.add((self.file, node.name))
+
     def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
-        self.runtime.code.program.read(node)
         lines = range(node.lineno, (node.end_lineno or node.lineno) + 1)
-        if (
-            node.name in _MODEL_NAMES
-            or any(_COMPILED.search(ast.unparse(d)) for d in node.decorator_list)
-            or self.runtime.settings.leaves(self.file, lines)
-        ):
+        if node in self.layers or self.runtime.settings.leaves(self.file, lines):
             return node
         if node.name == "__getitem__":
             for part in list(ast.walk(node)):
-                time_misses(part)
+                time_misses(part, self.imports)
             return node
         outer = self.in_function, self.in_loop
         self.in_function, self.in_loop = True, False
         self.generic_visit(node)
         self.in_function, self.in_loop = outer
-        time_misses(node)
+        time_misses(node, self.imports)
+        node.decorator_list = [
+            ast.copy_location(hook("decorator", ast.Constant(self.file), decorator), decorator)
+            for decorator in node.decorator_list
+        ]
         return node
 
     def visit_For(self, node: ast.For) -> ast.AST:
@@ -128,7 +168,9 @@ class _Rewriter(ast.NodeTransformer):
         self.generic_visit(node)
         if asks:
             return ast.copy_location(hook("gpu", node), node)  # type: ignore[no-any-return]
-        return shifted(node) if reads_clock(node) else node
+        if called(node) in _COPIES and node.args:
+            return shifted(node, "copy")
+        return shifted(node) if reads_clock(node) or called(node) == "sleep" else node
 
     def visit_Assert(self, node: ast.Assert) -> ast.AST:
         self.generic_visit(node)
@@ -139,21 +181,25 @@ class _Rewriter(ast.NodeTransformer):
     def visit_If(self, node: ast.If) -> list[ast.stmt]:
         """A schedule may sit in a function that the loop calls, so that one leaves a note."""
         notes = []
-        parts = list(simple_tests(node.test))
+        parts, own = list(simple_tests(node.test)), self.runtime.code.defined
+        works = is_costly(node.body) or any(called(n) in own for n in walk(node.body))
         keys = {
             test: threshold_branches.find(self.runtime.thresholds, self.file, node, test)
             for test in parts
+            if works
         }
         if self.in_function and not self.in_loop:
             notes = [
                 note
                 for test in parts
-                if not keys[test] and matters(test, _work(node)) and (note := self._note(test))
+                if not keys.get(test)
+                and (matters(test, _work(node)) or calls_methods(_work(node)))
+                and (note := self._note(test))
             ]
         self.thresholds.update({test: key for test, key in keys.items() if key})
         self.runtime.code.thresholds.update(self.thresholds.values())
         self.generic_visit(node)
-        time_misses(node)
+        time_misses(node, self.imports)
         return [*(ast.copy_location(note, node) for note in notes), node]
 
     def visit_Compare(self, node: ast.Compare) -> ast.AST:
@@ -166,7 +212,7 @@ class _Rewriter(ast.NodeTransformer):
 
     def _note(self, node: ast.expr) -> ast.stmt | None:
         test = read_test(self.file, node, Writes())
-        if test.code is None or test.kind == "flag":
+        if test.code is None or test.kind == "flag" or CLOCK in test.names:
             return None
         value, limit = test.operands
         counts = any(_COUNTS.search(name) for name in names_in(value))
@@ -193,7 +239,9 @@ class _Rewriter(ast.NodeTransformer):
         return key
 
     def _comprehension(self, node: Any, fill: str | None) -> Any:
-        if any(g.is_async for g in node.generators) or not is_costly([node]):
+        if any(g.is_async for g in node.generators) or not (
+            is_costly([node]) or calls_methods([node])
+        ):
             return self.generic_visit(node)
         plain = copy.deepcopy(node)
         site = LoopSite(self.file, node.lineno)

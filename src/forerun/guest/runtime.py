@@ -15,8 +15,9 @@ from .events import LoopStart, Settings, TraceWriter
 from .files import ShortFiles
 from .padding import Paddings
 from .running import RunningLoop
-from .sites import LoopSite, UserCode
+from .sites import LoopSite
 from .threshold_branches import Thresholds
+from .user_code import UserCode
 
 
 class RunningTask(NamedTuple):

@@ -12,9 +12,10 @@ from typing import Any, NamedTuple
 
 from .branches import ENOUGH_FIRINGS
 from .costs import PeriodicBranch
-from .sites import Exit, LoopSite, Test, UserCode
+from .sites import Exit, LoopSite, Test
 from .syntax import CLOCK
 from .trends import Trend
+from .user_code import UserCode
 
 SURE_CHANGE = 30  # a counter under a condition has to move this far before its pace is trusted
 MOST_MILESTONES = 12  # each one is visited
@@ -157,9 +158,15 @@ class Schedule:
         }
         self.periodics: list[PeriodicBranch] = []
         self.costly_periodics: list[PeriodicBranch] = []
+        self._time = _TestTracker(Test("", "<"), "clock")
+        self._by_chance: set[str] | None = None
         self.expected: dict[_TestTracker, tuple[float, float]] = {}
 
-    def read(self, position: int, scope: dict[str, Any], module: dict[str, Any]) -> None:
+    def read(
+        self, position: int, now_s: float, scope: dict[str, Any], module: dict[str, Any]
+    ) -> None:
+        self._time.trend.add(position, now_s)
+        self._resolve_calls(scope, module)
         for key, sides in list(self.code.seen.items()):
             if key not in self.site.tests:
                 if key not in self.trackers:  # The callee has run by now, so it can't be late.
@@ -177,6 +184,14 @@ class Schedule:
             if tracker.test.kind == "%" and (periodic := tracker.periodic(self.periodics)):
                 self.periodics.append(periodic)
                 self.costly_periodics += [periodic] * tracker.test.costly
+
+    def _resolve_calls(self, scope: dict[str, Any], module: dict[str, Any]) -> None:
+        for tracker in self.trackers.values():
+            if (work := tracker.test.work) and work.resolve(module, scope):
+                tracker.test = tracker.test._replace(costly=True, work=None)
+        branches = [b for b in self.site.branches.values() if b.work.resolve(module, scope)]
+        if self._by_chance is None:
+            self._by_chance = {b.key for b in branches if b.is_by_chance(module, scope)}
 
     def _read_own(self, tracker: _TestTracker, position: int, sides: tuple[Any, Any]) -> None:
         tracker.read(position, sides)
@@ -214,8 +229,8 @@ class Schedule:
         return tuple(sorted(flip for flip in found if flip > 0))
 
     def clock_pace_s(self) -> float | None:
-        paces = [g.pace(self.periodics) for g in self.trackers.values() if g.nature == "clock"]
-        return next((abs(pace) for pace in paces if pace), None)
+        """Seconds an iteration. A test may count minutes, so its own pace is not used."""
+        return self._time.pace([])
 
     def unplaced(self) -> list[str]:
         """Periodic branches on a counter whose next firing can't be told."""
@@ -229,15 +244,20 @@ class Schedule:
             if not tracker.test.nested and not tracker.periodic(self.periodics)
         ]
 
-    def unseen(self, numbers: set[str]) -> list[int]:
-        """The lines of branches on these whole numbers that were neither foreseen nor sampled."""
+    def unseen(self, numbers: set[str], foreseen: set[str]) -> list[int]:
+        """The lines of branches, by chance or on these numbers, neither foreseen nor sampled."""
         return [
             branch.line
             for branch in self.site.branches.values()
-            if self.code.fired[branch.key] < ENOUGH_FIRINGS
+            if branch.work.costly
+            and self.code.fired[branch.key] < ENOUGH_FIRINGS
+            and branch.key not in foreseen
             and not any(self._is_switched_off(key) for key in branch.tests)
-            and any(
-                names & numbers and self._is_obscure(key) for key, names in branch.tests.items()
+            and (
+                branch.key in (self._by_chance or ())
+                or any(
+                    names & numbers and self._is_obscure(key) for key, names in branch.tests.items()
+                )
             )
         ]
 

@@ -6,10 +6,13 @@ import gc
 import sys
 from collections import deque
 from collections.abc import Iterator
+from contextlib import suppress
+from functools import lru_cache
 from types import FrameType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 from .native import read_locals, write_local
+from .user_code import UserCode
 
 MOST_DEPTH = 3
 MOST_OWNERS = 400
@@ -25,6 +28,7 @@ class Place(NamedTuple):
     name: str  # as `syntax.name_of` spells it
     owner: FrameType | dict[Any, Any] | Any
     value: Any
+    is_own: bool = False  # the value is of one of the user's classes
 
     def write(self, value: object) -> None:
         key = self.path[-1]
@@ -32,20 +36,17 @@ class Place(NamedTuple):
             write_local(self.owner, key, value)
         elif isinstance(self.owner, (dict, list)):
             self.owner[key] = value
+        elif isinstance(self.owner, type):
+            setattr(self.owner, key, value)
         else:
             object.__setattr__(self.owner, key, value)
 
 
 def places(
-    frame: FrameType, user_files: set[str], roots: dict[str, Any] | None = None
+    frame: FrameType, code: UserCode, roots: dict[str, Any] | None = None
 ) -> Iterator[Place]:
     """The frame's variables, the user's globals, and what hangs below them, nearest first."""
-    modules = {
-        name: variables
-        for name, module in list(sys.modules.items())
-        if type(module) is ModuleType
-        and (variables := module.__dict__).get("__file__") in user_files
-    }
+    modules = dict(_user_modules(code, len(sys.modules), len(code.files)))
     modules[frame.f_globals.get("__name__", "")] = frame.f_globals
     queue: deque[tuple[tuple[Any, ...], Any, dict[Any, Any], bool]] = deque()
     if frame.f_code.co_flags & 1:
@@ -64,13 +65,25 @@ def places(
                     continue
                 visited.add(id(value))
             if users:
-                yield Place((*path, key), f"{'.' * (len(path) > 1)}{key}", owner, value)
+                name = f"{'.' * (len(path) > 1)}{key}"
+                yield Place((*path, key), name, owner, value, _is_own(value, modules))
             if len(path) <= MOST_DEPTH and len(queue) < MOST_OWNERS:
-                queue += _below((*path, key), value, users, modules)
+                queue += _below((*path, key), value, users, modules, code.program.attributes)
+
+
+@lru_cache(maxsize=1)
+def _user_modules(code: UserCode, *_counts: int) -> dict[str, dict[str, Any]]:
+    """Searched again only when a count has changed, since there may be thousands of others."""
+    return {
+        name: variables
+        for name, module in list(sys.modules.items())
+        if type(module) is ModuleType
+        and (variables := module.__dict__).get("__file__") in code.files
+    }
 
 
 def _below(
-    path: tuple[Any, ...], value: Any, users: bool, modules: dict[str, Any]
+    path: tuple[Any, ...], value: Any, users: bool, modules: dict[str, Any], attributes: set[str]
 ) -> list[tuple[tuple[Any, ...], Any, dict[Any, Any], bool]]:
     """A library's object is looked through for the user's, but its own state is left alone."""
     kind = type(value)
@@ -78,11 +91,15 @@ def _below(
         return [(path, value, value, True)] if users and len(value) <= MOST_KEYS else []
     if kind is list and users and 0 < len(value) <= MOST_KEYS and type(value[0]) is list:
         return [(path, value, dict(enumerate(value)), True)]
+    if kind is type and value.__module__ in modules:
+        return [(path, value, dict(vars(value)), True)]
     if issubclass(kind, (type, ModuleType, FunctionType)):
         return []
     own = _is_own(value, modules)
     if not own and not (users and _holds_own(value, modules)):
         return []
+    if own and (members := _inline_attributes(value, attributes)):
+        return [(path, value, members, True)]
     try:
         variables = object.__getattribute__(value, "__dict__")
     except AttributeError:
@@ -90,6 +107,23 @@ def _below(
         members = {name: getattr(value, name) for name in slots if hasattr(value, name)}
         return [(path, value, members, True)] if members else []
     return [(path, variables, variables, own)]
+
+
+def _inline_attributes(value: Any, names: set[str]) -> dict[str, Any] | None:
+    """Python 3.11 and 3.12 keep attributes in the object until its dict is asked for.
+
+    From then on every use of them is slower, so they are read by name, if all can be.
+    """
+    if sys.version_info[:2] not in ((3, 11), (3, 12)):
+        return None
+    kind = type(value)
+    found = {}
+    for name in names:
+        if not hasattr(type(getattr(kind, name, None)), "__get__"):
+            with suppress(AttributeError):
+                found[name] = object.__getattribute__(value, name)
+    known = {id(kind), *map(id, found.values())}
+    return found if all(id(held) in known for held in gc.get_referents(value)) else None
 
 
 def _is_own(value: object, modules: dict[str, Any]) -> bool:

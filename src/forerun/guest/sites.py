@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import ast
 import copy
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from types import CodeType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .branches import Branch
+from .callees import Work
 from .readers import read_in
 from .syntax import (
     FUNCTIONS,
     LOOPS,
     called,
+    calls_methods,
     is_costly,
     is_pure,
     matters,
@@ -24,14 +25,13 @@ from .syntax import (
     stored,
     walk,
 )
-from .writes import Program, Writes
+from .writes import Writes
 
 if TYPE_CHECKING:
     from typing import TypeGuard
 
-SHIFT = "__forerun_shift__"
 MOST_ALTERNATIVES = 32
-SHORT_RUNS = 20  # after this many a site runs as written, until the loop around it moves on
+
 
 _OPERATORS = {ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">=", ast.Eq: "==", ast.NotEq: "!="}
 _FAULT_CHECKS = {"isnan": False, "isinf": False, "isfinite": True}
@@ -48,6 +48,7 @@ class Test(NamedTuple):
     late: bool = False  # what it reads is written after it, so it sees the previous iteration
     nested: bool = False  # in an inner loop, so it runs many times an iteration
     costly: bool = False
+    work: Work | None = None  # of its branches, where that looks light
 
 
 class Exit(NamedTuple):
@@ -70,6 +71,7 @@ class LoopSite:
         self.passes_over = any(isinstance(n, ast.Continue) for n in walk(node.body if node else ()))
         self.awaits = False
         self.gathers = False  # a comprehension
+        self.sizes: tuple[Any, Any] = None, None  # the latest `sizes.SizeTable`, and what it is of
         self.last_leap = 0, 0, 0  # the loop's number in the trace; iterations skipped, and run
         self.short_runs = self.entries = 0
         self.itineraries: dict[int, list[tuple[int, int]]] = {}  # what ran, by the loop's length
@@ -110,11 +112,14 @@ class LoopSite:
             if isinstance(node, (ast.If, ast.IfExp)):
                 branches = [b if isinstance(b, list) else [b] for b in (node.body, node.orelse)]
                 costly = any(matters(node.test, branch) for branch in branches)
+                work = Work([*branches[0], *branches[1]])
                 if isinstance(node, ast.If) and not nested:
                     self._watch(node)
                 for branch, answer in zip(branches, (True, False)):
                     ways = self._ways(node.test, answer, nested, costly)
                     self._read(branch, _both(guards, ways), nested)
+                    for test, _ in () if costly else (need for way in ways for need in way):
+                        self.tests[test.key] = test._replace(work=work)
             elif isinstance(node, ast.Assign) and isinstance(node.value, ast.Constant):
                 flag = name_of(node.targets[0]) or "", bool(node.value.value)
                 self._flags.setdefault(flag, []).extend(guards)
@@ -129,8 +134,7 @@ class LoopSite:
 
     def _watch(self, node: ast.If) -> None:
         leaves = isinstance(node.body[-1], (ast.Break, ast.Continue, ast.Return, ast.Raise))
-        counts = names_in(node.test) & (self.writes.indices | self.writes.added)
-        if counts and is_costly(node.body) and not leaves:
+        if calls_methods(node.body) + is_costly(node.body) and not leaves:
             self.branches[node] = Branch.of(self.file, node, list(simple_tests(node.test)))
 
     def _ways(self, node: ast.expr, answer: bool, nested: bool, costly: bool) -> list[_Needs]:
@@ -148,27 +152,6 @@ class LoopSite:
         test = read_test(self.file, node, self.writes)._replace(nested=nested, costly=costly)
         self.tests[test.key] = test
         return [((test, answer),)]
-
-
-class UserCode:
-    """What is known of the user's source. Rewritten code reads `quiet`, and writes `seen`."""
-
-    def __init__(self) -> None:
-        self.files = {"<string>"}
-        self.adapted_files: set[str] = set()  # of libraries
-        self.program = Program()
-        self.sites: dict[str, LoopSite] = {}
-        self.tests: dict[str, Test] = {}
-        self.seen: dict[str, tuple[Any, Any]] = {}  # the sides of tests made in other frames
-        self.fired: defaultdict[str, int] = defaultdict(int)  # by `branches.Branch.key`
-        self.quiet: set[str] = set()  # sites that run as written, for speed
-        self.thresholds: set[str] = set()  # tests that `threshold_branches` follows
-
-    def rewatch(self, quieted: list[str]) -> None:
-        """Inner loops that were short so far may not be from here on."""
-        while quieted:
-            self.quiet.discard(key := quieted.pop())
-            self.sites[key].short_runs = SHORT_RUNS - 2
 
 
 _Needs = tuple[tuple[Test, bool], ...]
@@ -285,9 +268,12 @@ class _Expander(ast.NodeTransformer):
 class _Shifter(ast.NodeTransformer):
     def visit_Call(self, node: ast.Call) -> ast.AST:
         self.generic_visit(node)
-        return shifted(node) if reads_clock(node) else node
+        return shifted(node, "clock") if reads_clock(node) else node
 
 
-def shifted(clock: ast.Call) -> ast.expr:
-    """A reading of the clock, moved on by the time that was skipped."""
-    return ast.copy_location(ast.Call(ast.Name(SHIFT, ast.Load()), [clock], []), clock)
+def shifted(call: ast.Call, hook: str = "shift") -> ast.expr:
+    """A call of whatever the hook puts in place of its function; see `job_time`."""
+    function = ast.Call(ast.Name(f"__forerun_{hook}__", ast.Load()), [call.func], [])
+    return ast.copy_location(
+        ast.Call(ast.copy_location(function, call), call.args, call.keywords), call
+    )

@@ -6,6 +6,7 @@ import io
 import itertools
 import math
 import os
+from collections.abc import Sequence
 from contextlib import suppress
 from operator import length_hint
 from typing import Any
@@ -50,6 +51,10 @@ class Source:
 
     def skip(self, count: int) -> None:
         """Pass over `count` items, or leave them where that can't be done."""
+
+    def sizes(self) -> Sequence[float] | None:
+        """The size of every item from the first on, where the source knows better than `sizes`."""
+        return None
 
     def seconds_left(self) -> float | None:
         """Until a time limit ends the loop."""

@@ -2,18 +2,25 @@
 
 from __future__ import annotations
 
+import ast
 import math
+from contextlib import suppress
 from typing import Any
 
 from . import growth
+from .audit import StoreWatch
 from .costs import PeriodicBranch
 from .growth import Padding
+from .native import read_locals
 from .running import RunningLoop
 from .runtime import Runtime
 from .scope import Place, places
 from .trends import Trend
+from .user_code import QUERY, LoopBody
 
+MOST_READINGS = 10  # to wait for
 MOST_LOG = 700.0  # about the largest float
+MOST_REPLAYED = 2_000_000  # steps of a number's own formula, which take about a second
 
 
 class State:
@@ -27,15 +34,26 @@ class State:
         self.owed_keys: dict[tuple[Any, ...], int] = {}
         self.fell_short = False
         self.fillings: dict[tuple[Any, ...], Padding] = {}  # each container's latest
+        self.stores = StoreWatch()
+        self._heads: dict[tuple[Any, ...], int] = {}  # each container's first item, at first
+        self._missed: set[str] = set()  # containers that changed, and a jump left as they were
+        self._skipped = 0
+        self.whole_numbers: set[str] = set()
 
     def read(self, position: int) -> None:
         self.readings += 1
         self.produces = False
         for place in self._places():
+            if type(place.value) is int:
+                self.whole_numbers.add(place.name)
             if self._is_geometric(place):
                 self.trends.setdefault(place.path, Trend()).add(position, math.log(place.value))
                 continue
-            size = growth.size_of(place.value)
+            size = self._size_of(place)
+            if size is None:
+                self.stores.read(place, position - self._skipped)
+            elif place.path not in self._heads:
+                self._heads[place.path] = growth.first_item(place.value)
             followed = self._is_counter(place) if size is None else not self._is_made_afresh(place)
             if not followed:
                 continue
@@ -43,7 +61,11 @@ class State:
             trend.add(
                 position, place.value if size is None else size + self.owed_keys.get(place.path, 0)
             )
-            if size and trend.total_change > 0 and not self.produces:
+            if (
+                size
+                and trend.total_change > 0
+                and not (self.produces or growth.is_flat(place.value))
+            ):
                 self.produces = growth.holds_data(place.value)
 
     def restart(self) -> None:
@@ -53,34 +75,115 @@ class State:
 
     def advance(self, start: int, size: int, periodics: list[PeriodicBranch]) -> list[Padding]:
         fillings = []
+        self._skipped += size
         for place in self._places():
             trend = self.trends.get(place.path)
-            if trend is None or not trend.total_change:
+            if self._replay(place, size) or trend is None or not trend.total_change:
+                continue
+            if self._is_geometric(place):
+                _scale(place, trend.exact_slope() or 0.0, size)
                 continue
             change = trend.change(start, size, periodics)
-            if change and change < 0 and trend.exact_slope() and growth.size_of(place.value):
-                growth.drain(place.value, round(-change))
-            elif growth.size_of(place.value) is not None:
+            if (length := self._size_of(place)) is None:
+                if change and self._is_counter(place):
+                    whole = isinstance(place.value, int)
+                    place.write(place.value + (round(change) if whole else change))
+            elif length and change and change < 0:
+                self._shrink(place, trend, round(-change))
+            else:
                 fillings += self._grow(place, trend, change, size)
-            elif self._is_geometric(place):
-                _scale(place, trend.exact_slope() or 0.0, size)
-            elif change and self._is_counter(place):
-                whole = isinstance(place.value, int)
-                place.write(place.value + (round(change) if whole else change))
         return fillings
 
+    @property
+    def is_unsure(self) -> bool:
+        """It has been read too seldom. What is made anew from itself may change by a factor."""
+        names = self.site.writes.rebuilt
+        trends = [x for path, x in self.trends.items() if path in self._heads and path[-1] in names]
+        return self.readings < 2 or any(
+            len(x.readings) < 4
+            or (
+                self.readings < MOST_READINGS
+                and x.slope()
+                and x.exact_slope() is None
+                and not x.growth_rate()
+            )
+            for x in trends
+            if abs(x.total_change) > 2 * self.readings
+        )
+
+    def uncarried(self) -> tuple[set[str], set[str], set[str]]:
+        """What no jump reproduced; what of that the loop goes through; and what later code uses."""
+        stores, databases = self.stores.changed(), self.stores.databases
+        changed = stores | self._missed
+        if not changed:
+            return changed, changed, changed
+        queried, body = changed & databases, self._body
+        read_back = (self._missed & body.scanned) | (queried if QUERY in body.scanned else set())
+        later = (stores - databases) & body.used_later
+        return changed, read_back, later | (queried if QUERY in body.used_later else set())
+
+    @property
+    def _body(self) -> LoopBody:
+        return self.runtime.code.body(self.site)
+
     def settle(self) -> list[Padding]:
-        """Dicts and sets are filled last: sooner, a cache would spare later samples their work."""
-        owed = [p for p in self._places() if p.path in self.owed_keys]
+        """A dict or set that is used only by key is filled last, as it may be a cache."""
         return [
             filling
-            for place in owed
-            if growth.size_of(place.value)
+            for place in self._places()
+            if place.path in self.owed_keys and growth.size_of(place.value)
             for filling in self._fill(place, self.owed_keys[place.path], len(place.value))
         ]
 
     def _places(self) -> list[Place]:
-        return list(places(self.loop.frame, self.runtime.code.files, self.loop.source.roots()))
+        return list(places(self.loop.frame, self.runtime.code, self.loop.source.roots()))
+
+    def _size_of(self, place: Place) -> int | None:
+        """Text counts only where it is added to: a name may get longer as well."""
+        writes, name = self.site.writes, place.name
+        if not growth.is_flat(place.value):
+            return growth.size_of(place.value)
+        adds = (
+            name in writes.added
+            or name in writes.rebuilt
+            or name in self.runtime.code.program.counters
+        )
+        return len(place.value) if adds else None
+
+    def _replay(self, place: Place, size: int) -> bool:
+        """Run a number's own formula, as in `n = min(int(n * 1.1), 500)`, once for each step."""
+        writes, frame = self.site.writes, self.loop.frame
+        is_number = type(place.value) in (int, float) and place.name in writes.last_line
+        if not is_number or size > MOST_REPLAYED or writes.is_geometric(place.name):
+            return False
+        statement = writes.recurrence(place.name, self._body.statements)
+        if statement is None or not (place.name.startswith(".") or place.path[1:] == (place.name,)):
+            return False
+        scope = read_locals(frame) if frame.f_code.co_flags & 1 else {}
+        target = ast.unparse(getattr(statement, "target", None) or statement.targets[0])  # type: ignore[attr-defined]
+        with suppress(Exception):
+            if eval(target, frame.f_globals, scope) is place.value:
+                exec(
+                    f"for __forerun__ in range({size}): {ast.unparse(statement)}",
+                    frame.f_globals,
+                    scope,
+                )
+                place.write(eval(target, frame.f_globals, scope))
+                return True
+        return False
+
+    def _shrink(self, place: Place, trend: Trend, count: int) -> None:
+        value = place.value
+        # Which members of a set would have gone is known only where they go in their own order.
+        unknown = (
+            isinstance(value, set) and not self._body.pops and type(next(iter(value))) is not int
+        )
+        if unknown or (trend.exact_slope() is None and not trend.growth_rate()):
+            self._missed.add(place.name)
+            return
+        rest = growth.drained(value, count, growth.first_item(value) != self._heads.get(place.path))
+        if rest is not value:
+            place.write(rest)
 
     def _grow(self, place: Place, trend: Trend, change: float | None, size: int) -> list[Padding]:
         sizes = [value for _, value in trend.readings]
@@ -92,9 +195,21 @@ class State:
             and sizes[-1] > sizes[len(sizes) // 2]
         ):
             change = trend.total_change * size / (trend.readings[-1][0] - trend.readings[0][0])
+        if (
+            change is None
+            and sizes[-1] != sizes[len(sizes) // 2]
+            and sizes in (sorted(sizes), sorted(sizes)[::-1])
+        ):
+            self._missed.add(place.name)
         if change is None or round(change) <= 0:
             return []
-        if keyed:
+        if growth.is_flat(place.value):
+            if place.value and change < growth.MOST_FILLER:
+                place.write(growth.lengthened(place.value, round(change), int(trend.total_change)))
+            else:
+                self._missed.add(place.name)
+            return []
+        if keyed and (self.runtime.misses.total_s or place.name not in self._body.measured):
             self.owed_keys[place.path] = self.owed_keys.get(place.path, 0) + round(change)
             return []
         return self._fill(place, round(change), int(trend.total_change))
@@ -115,12 +230,18 @@ class State:
 
     def _is_made_afresh(self, place: Place) -> bool:
         writes = self.site.writes
-        afresh = writes.indices | (writes.assigned.keys() - writes.rebuilt)
+        afresh = writes.indices | (writes.bound - writes.rebuilt)
         return place.name in afresh | self.runtime.thresholds.buffers
 
     def _is_geometric(self, place: Place) -> bool:
         is_number = isinstance(place.value, (int, float))
-        return is_number and self.site.writes.is_geometric(place.name) and place.value > 0
+        writes, name = self.site.writes, place.name
+        scaled = (
+            writes.is_geometric(name)
+            if name in writes.last_line
+            else name in self.runtime.code.program.scaled
+        )
+        return is_number and scaled and place.value > 0
 
     def _is_counter(self, place: Place) -> bool:
         if isinstance(place.value, bool) or not isinstance(place.value, (int, float)):

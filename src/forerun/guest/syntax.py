@@ -3,24 +3,48 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterable, Iterator, Sequence
+import builtins
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 LOOPS = (ast.For, ast.While)
 SUSPENDS = (ast.Yield, ast.YieldFrom, ast.Await, ast.AsyncFor, ast.AsyncWith)
 CLOCK = "<clock>"  # stands among an expression's names when it reads the time
 
-_CLOCK_CALLS = {"time", "monotonic", "perf_counter", "default_timer", "timer", "now", "utcnow"}
+# Calls that may read the time; `job_time` tells which do. The user's own names for them are added.
+CLOCK_CALLS = {"time", "monotonic", "perf_counter", "default_timer", "now", "utcnow"}
+CLOCK_CALLS |= {"time_ns", "monotonic_ns", "perf_counter_ns"}
 _PURE_CALLS = {"len", "int", "float", "abs", "min", "max", "round", "timedelta", "total_seconds"}
 _PURE_NODES = (
     *(ast.Name, ast.Constant, ast.Attribute, ast.Subscript, ast.BinOp, ast.UnaryOp, ast.Compare),
     *(ast.Tuple, ast.keyword, ast.operator, ast.unaryop, ast.cmpop, ast.expr_context),
 )
-# Calls that only report progress. A branch with nothing else isn't worth a visit.
-_LIGHT_CALLS = _PURE_CALLS | _CLOCK_CALLS | {
+# Calls that as a rule only report progress; `callees.Work` tells whether they do.
+_LIGHT_CALLS = _PURE_CALLS | CLOCK_CALLS | {
     *("print", "format", "str", "repr", "join", "info", "debug", "warning", "flush", "item"),
     *("append", "set_postfix", "set_description", "add_scalar", "get_last_lr", "size", "exp"),
 }  # fmt: skip
+
+
+class Imports:
+    """What the names in a file were imported as, through any aliases."""
+
+    def __init__(self, tree: ast.AST) -> None:
+        self.names: dict[str, str] = {}
+        for node in ast.walk(tree):
+            if isinstance(node, ast.Import):
+                self.names |= {x.asname or x.name: x.name for x in node.names}
+            elif isinstance(node, ast.ImportFrom):
+                self.names |= {x.asname or x.name: f"{node.module}.{x.name}" for x in node.names}
+            elif isinstance(node, ast.Assign) and (origin := self.origin(node.value)):
+                self.names[name_of(node.targets[0]) or ""] = origin
+
+    def origin(self, node: ast.AST) -> str:
+        if isinstance(node, ast.Call):
+            return (maker := self.origin(node.func)) and maker + "()"
+        if isinstance(node, ast.Attribute):
+            return (owner := self.origin(node.value)) and f"{owner}.{node.attr}"
+        return self.names.get(node.id, "") if isinstance(node, ast.Name) else ""
 
 
 def walk(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
@@ -51,7 +75,9 @@ def called(node: ast.AST) -> str:
 
 
 def reads_clock(node: ast.AST) -> bool:
-    return isinstance(node, ast.Call) and called(node) in _CLOCK_CALLS and not node.args
+    if not isinstance(node, ast.Call) or called(node) not in CLOCK_CALLS:
+        return False
+    return len(node.args) <= (called(node) == "now")  # which may take a time zone
 
 
 def names_in(node: ast.AST) -> frozenset[str]:
@@ -80,6 +106,35 @@ def is_costly(statements: Iterable[ast.AST]) -> bool:
         or (isinstance(n, ast.Call) and called(n) == "join" and not n.args)  # a wait
         for n in walk(statements)
     )
+
+
+def calls_methods(statements: Iterable[ast.AST]) -> bool:
+    calls = (node.func for node in walk(statements) if isinstance(node, ast.Call))
+    return any(not hasattr(builtins, name_of(function) or "") for function in calls)
+
+
+def loads(nodes: Sequence[ast.AST], but_for: Collection[str]) -> Iterator[ast.expr]:
+    """Uses of a variable as a whole: not of one key, and not for a method named in `but_for`."""
+    partial: set[ast.AST] = set()
+    for node in nodes:
+        if isinstance(node, ast.Subscript) and not isinstance(node.slice, ast.Slice):
+            partial.add(node.value)
+        elif isinstance(node, ast.Compare) and isinstance(node.ops[0], (ast.In, ast.NotIn)):
+            partial.add(node.comparators[0])
+        elif isinstance(node, ast.Attribute) and node.attr in but_for:
+            partial.add(node.value)
+        elif (
+            isinstance(node, ast.Call)
+            and called(node) in but_for
+            and isinstance(node.func, ast.Name)
+        ):
+            partial.update(node.args)
+    variables = (n for n in nodes if isinstance(n, (ast.Name, ast.Attribute, ast.Subscript)))
+    # `table[key]` goes by the table's name, unless the key is a name of its own.
+    named = (
+        n for n in variables if not isinstance(n, ast.Subscript) or name_of(n) != name_of(n.value)
+    )
+    return (node for node in named if isinstance(node.ctx, ast.Load) and node not in partial)
 
 
 def matters(test: ast.AST, statements: Sequence[ast.AST]) -> bool:

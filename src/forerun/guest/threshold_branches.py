@@ -1,11 +1,13 @@
-"""Branches that set themselves again each time they fire.
+"""Branches that set themselves again each time they fire, or fire by a fixed chance.
 
     if len(rows) == 1000: flush(rows); rows = []
     if step >= next_save: save(); next_save += 1000
     if time.time() - saved_at > 60: save(); saved_at = time.time()
+    if random.random() < 0.001: validate()
 
-A jump would leave such a branch asleep, or firing until it has caught up. So its period is worked
-out before the first jump, and from then on it fires when the probe says so.
+A jump would leave such a branch asleep, or firing until it has caught up, and a sample may miss a
+rare one. So its period is worked out before the first jump, and from then on it fires when the
+probe says so.
 """
 
 from __future__ import annotations
@@ -18,13 +20,16 @@ from numbers import Integral, Real
 from typing import Any
 
 from . import growth
+from .callees import origin
 from .clock import Clock
 from .costs import PeriodicBranch
 from .padding import Paddings
 from .running import RunningLoop
-from .syntax import CLOCK, called, is_costly, is_pure, name_of, names_in, walk
+from .syntax import CLOCK, called, is_pure, name_of, names_in, walk
 
-AVERAGED_FIRINGS = 3  # a count that has been reset this often needs no help
+ENOUGH_FIRINGS = 3  # to take their mean distance for the period
+AVERAGED_FIRINGS = 12  # a count that has been reset this often needs no help
+RARE_CHANCE = 0.05
 
 _HOLDS = {ast.GtE: operator.ge, ast.Gt: operator.gt, ast.Eq: operator.eq}
 _MIRRORED = {ast.LtE: operator.le, ast.Lt: operator.lt}
@@ -46,6 +51,8 @@ class ThresholdBranch:
         self.timed = CLOCK in names or bool(names & settings.timed)
         self.from_zero = self.sign > 0 and bool(_plain_names(test.left) & settings.every)
         self.steps = bool(_plain_names(test.comparators[0]) & settings.stepped)
+        self.draws = _draws(test)
+        self.chances: set[float] = set()  # what a random number was compared with
         self.sides: tuple[Any, Any] = 0, 0
         self.calls = self.fired = self.period = self.loop = 0
         self.forced: bool | None = None
@@ -69,6 +76,13 @@ class ThresholdBranch:
         self.sides, self._answer = (left, right), answer
         self.clock.overhead.total_s += self._use_s
         return answer
+
+    def draw(self, left: Any, right: Any, function: Any) -> bool:
+        """`check`, for a left side that `function` may have drawn between 0 and 1."""
+        if len(self.chances) < 2:
+            is_random = origin(function).startswith(("random.", "_random.", "numpy.random."))
+            self.chances.add(right if is_random and type(right) is float else 1.0)
+        return self.check(left, right)
 
     def distance(self) -> float | None:
         """How far it is from firing, where that is a count or a time."""
@@ -119,14 +133,20 @@ class ThresholdWatch:
             if loop.key in branch.due
         }
         self.settled = bool(self.periodics)
+        self._position = 0
         self._quiet: dict[ThresholdBranch, _Readings] = {}  # since the last firing
         # The latest stretch without a firing that shows a pace, and the firings before it.
         self._paced: dict[ThresholdBranch, tuple[_Readings, int]] = {}
 
     def read(self, position: int) -> None:
+        self._position = position
         for branch in () if self.settled else list(self._all.values()):
             calls, fired = self._counts.get(branch, (0, 0))
-            if branch.calls > calls and (distance := branch.distance()) is not None:
+            if (
+                branch.calls > calls
+                and not branch.draws
+                and (distance := branch.distance()) is not None
+            ):
                 if branch.fired > fired:
                     self._quiet[branch] = []
                 if distance > 0:
@@ -136,6 +156,12 @@ class ThresholdWatch:
                         self._paced[branch] = readings, self._fired(branch)
             self._counts[branch] = branch.calls, branch.fired
 
+    @property
+    def has_fired(self) -> bool:
+        """All that were met show a pace and one has fired, so further samples would be mixed."""
+        known = [*self._paced, *self._by_chance()]
+        return self._quiet.keys() == self._paced.keys() and any(map(self._fired, known))
+
     def take_over(self, position: int, least_period: float) -> bool:
         """Fix each period. True if a branch has fired, so that the samples so far are mixed."""
         self.settled, mixed = True, False
@@ -144,14 +170,27 @@ class ThresholdWatch:
             if branch in self._paced:
                 timing = _timing(branch, *self._paced[branch])
             else:
-                timing = (position, round(position / fired)) if fired >= AVERAGED_FIRINGS else None
+                timing = (position, round(position / fired)) if fired >= ENOUGH_FIRINGS else None
             if timing is None or (branch.resets and fired >= AVERAGED_FIRINGS):
                 continue
             due, branch.period = timing
             if branch.period >= max(least_period, 2):
                 self.periodics[branch] = PeriodicBranch(-due, 1, branch.period)
                 mixed = mixed or fired > 0
+        for branch, chance in self._by_chance().items():
+            if (period := round(1 / chance)) >= least_period:
+                branch.period, mixed = period, mixed or self._fired(branch) > 0
+                self.periodics[branch] = PeriodicBranch(-position - period // 2, 1, period)
         return mixed
+
+    def _by_chance(self) -> dict[ThresholdBranch, float]:
+        """Those that were drawn once in each iteration, with the same small chance."""
+        return {
+            branch: chance
+            for branch in self._all.values()
+            if len(branch.chances) == 1 and 0 < (chance := min(branch.chances)) <= RARE_CHANCE
+            if branch.calls - self._before.get(branch, (0, 0))[0] == self._position
+        }
 
     def slower_than(self, period: int) -> list[tuple[str, int]]:
         return [branch.place for branch in self.periodics if branch.period > period]
@@ -222,7 +261,7 @@ class _Settings:
 
 def find(known: Thresholds, file: str, branch: ast.If, test: ast.expr) -> str | None:
     """Register `test`, a part of the branch's condition, if it is a threshold. Returns its key."""
-    if not isinstance(test, ast.Compare) or len(test.ops) > 1 or not is_costly(branch.body):
+    if not isinstance(test, ast.Compare) or len(test.ops) > 1:
         return None
     settings, names = _Settings(branch.body), _plain_names(test)
     # `if score > best: best = score` keeps a record, and has no period.
@@ -233,16 +272,17 @@ def find(known: Thresholds, file: str, branch: ast.If, test: ast.expr) -> str | 
     )
     if (
         type(test.ops[0]) not in {**_HOLDS, **_MIRRORED}
-        or not names & (settings.every | settings.stepped)
+        or not (names & (settings.every | settings.stepped) or _draws(test))
         or any(isinstance(node, ast.Mod) for node in ast.walk(test))
         or isinstance(branch.body[-1], (ast.Break, ast.Raise))
+        or (_draws(test) and isinstance(branch.body[-1], ast.Return))
         or record
-        or not is_pure(test)
+        or not (is_pure(test) or _draws(test))
     ):
         return None
     key = f"{file}:{test.lineno}:{test.col_offset}"
     known[key] = ThresholdBranch(known, file, test, settings)
-    known.buffers |= settings.reset
+    known.buffers |= set() if _draws(test) else settings.reset
     return key
 
 
@@ -253,8 +293,18 @@ def checked(key: str, test: ast.Compare) -> ast.expr:
     arguments = [test.left, test.comparators[0]]
     if isinstance(test.left, ast.Call) and called(test.left) == "len":
         arguments += test.left.args
-    call = ast.Call(ast.Attribute(branch, "check", ast.Load()), arguments, [])
+    elif isinstance(test.left, ast.Call) and _draws(test):
+        arguments.append(test.left.func)
+    call = ast.Call(
+        ast.Attribute(branch, "draw" if _draws(test) else "check", ast.Load()), arguments, []
+    )
     return ast.copy_location(call, test)
+
+
+def _draws(test: ast.Compare) -> bool:
+    left = test.left
+    is_draw = isinstance(left, ast.Call) and not left.args and is_pure(left.func)
+    return is_draw and called(left) in ("random", "rand") and type(test.ops[0]) in _MIRRORED
 
 
 def _plain_names(node: ast.AST) -> set[str]:

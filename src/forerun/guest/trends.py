@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterable
 
 from .costs import PeriodicBranch
+from .fitting import regress
 
 MOST_READINGS = 64
 SLOPE_TOLERANCE = 0.25
@@ -53,6 +54,36 @@ class Trend:
         even = math.isclose(early, late, rel_tol=SLOPE_TOLERANCE)
         return (last - first) / (stop - start) if even else None
 
+    def growth_rate(self) -> float | None:
+        """The step of its logarithm, where growth by a factor fits far better than a line."""
+        positions, values = zip(*self.readings)
+        if len(values) < 4 or min(values) <= 0 or self.exact_slope() is not None:
+            return None
+        weights = [1.0] * len(values)
+        logs = regress([positions], list(map(math.log, values)), weights)
+        misses = [value * miss for value, miss in zip(values, logs.residuals)]
+        fits = max(map(abs, logs.residuals)) < 0.03 * math.log(max(values) / min(values))
+        better = 3 * math.hypot(*misses) < math.hypot(
+            *regress([positions], values, weights).residuals
+        )
+        return logs.slopes[0] if fits and better else None
+
+    def _along_parabola(self, size: int) -> float | None:
+        """For a sum of the index, and the like."""
+        if len(self.readings) < 4 or self.exact_slope() is not None:
+            return None
+        (a, first), (b, middle), (c, last) = (
+            self.readings[n] for n in (0, len(self.readings) // 2, -1)
+        )
+        early, late = (middle - first) / (b - a), (last - middle) / (c - b)
+
+        def at(position: int) -> float:
+            return last + (position - c) * (late + (position - b) * (late - early) / (c - a))
+
+        margin = 1e-9 * abs(last - first)
+        fits = all(abs(at(position) - value) <= margin for position, value in self.readings)
+        return at(c + size) - last if fits else None
+
     def driver(self, periodics: Iterable[PeriodicBranch]) -> tuple[PeriodicBranch, float] | None:
         """The periodic branch that alone moves this number, and by how much each time."""
         start, first = self.readings[0]
@@ -69,5 +100,9 @@ class Trend:
         """How much the number would change over these iterations; None when that is unknown."""
         if self.exact_slope() is None and (driver := self.driver(periodics)):
             return driver[1] * driver[0].fires(start, size)
+        if (change := self._along_parabola(size)) is not None:
+            return change
+        if rate := self.growth_rate():
+            return self.readings[-1][1] * math.expm1(min(rate * size, 100))
         slope = self.slope()
         return None if slope is None else slope * size

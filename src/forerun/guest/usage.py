@@ -18,6 +18,15 @@ def memory_bytes(pid: int | str) -> tuple[int, int]:
     return (resident - shared) * _PAGE_BYTES, data * _PAGE_BYTES
 
 
+def physical_bytes() -> int:
+    return os.sysconf("SC_PHYS_PAGES") * _PAGE_BYTES
+
+
+def waited_s() -> float:
+    """How long this thread has been ready to run, and kept off a core."""
+    return _numbers("/proc/thread-self/schedstat", 2)[1] / 1e9
+
+
 def _numbers(path: str, count: int) -> list[int]:
     try:
         descriptor = _open(path, os.O_RDONLY)
@@ -25,5 +34,5 @@ def _numbers(path: str, count: int) -> list[int]:
             return [int(word) for word in _read(descriptor, 256).split()[:count]]
         finally:
             _close(descriptor)
-    except OSError:  # It has just ended.
+    except OSError:  # It has just ended, or the kernel keeps no such count.
         return [0] * count

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
-from .syntax import FUNCTIONS, called, is_pure, name_of, names_in, stored, walk
+from .syntax import CLOCK, FUNCTIONS, called, is_pure, name_of, names_in, stored, walk
 
 _SCALES = (ast.Mult, ast.Div)
 
@@ -20,6 +20,7 @@ class Writes:
         self.rebuilt: set[str] = set()  # x = concatenate([x, more])
         self.indices: set[str] = set()  # the targets of `for`
         self.assigned: dict[str, list[ast.expr | None]] = {}
+        self.bound: set[str] = set()  # those that are assigned whole, and not by `x[key] = ...`
         self.constants: dict[str, int] = {}  # how many of those assign a constant
         self.touched: set[str] = set()  # called, or had a method called
         self.last_line: dict[str, int] = {}
@@ -39,6 +40,27 @@ class Writes:
             return None
         # A constant is a flag that gets set at some point, not a formula.
         return values[0] if is_pure(values[0]) and names_in(values[0]) else None
+
+    def recurrence(self, name: str, statements: Sequence[ast.stmt]) -> ast.stmt | None:
+        """The one statement that makes a number from itself and what the loop leaves alone."""
+        nodes = [
+            (node, place)
+            for node in walk(statements)
+            if isinstance(node, (ast.Assign, ast.AugAssign))
+            for place in stored(node.targets[0] if isinstance(node, ast.Assign) else node.target)
+            if name_of(place) == name
+        ]
+        if len(nodes) != 1 or nodes[0][0] not in statements:
+            return None
+        node, place = nodes[0]
+        others = names_in(node.value) - {name}
+        moving = others & {*self.last_line, *self.indices, CLOCK} or any("#" in x for x in others)
+        whole = place is (node.targets[0] if isinstance(node, ast.Assign) else node.target)
+        return (
+            node
+            if name in names_in(node.value) and whole and is_pure(node.value) and not moving
+            else None
+        )
 
     def _read(self, node: ast.AST, conditional: bool) -> None:
         if isinstance(node, (*FUNCTIONS, ast.ClassDef)):
@@ -83,6 +105,8 @@ class Writes:
         self.last_line[name] = max(place.lineno, self.last_line.get(name, 0))
         if not adds:
             self.assigned.setdefault(name, []).append(value)
+            if not isinstance(place, ast.Subscript) or name != name_of(place.value):
+                self.bound.add(name)
             return
         self.added.add(name)
         if unsure:
@@ -98,6 +122,8 @@ class Program:
         self.changed: set[str] = set()
         self.touched: set[str] = set()
         self.calls: set[str] = set()
+        self.scaled: set[str] = set()
+        self.attributes: set[str] = set()  # that are set anywhere
 
     def read(self, function: ast.FunctionDef) -> None:
         if function.name in ("__init__", "__post_init__"):
@@ -110,5 +136,7 @@ class Program:
         for name in writes.last_line:
             if name.startswith(".") or name in shared:
                 (self.counters if writes.is_counter(name) else self.changed).add(name)
+                if writes.is_geometric(name):
+                    self.scaled.add(name)
                 if name in writes.unsure:
                     self.unsure.add(name)

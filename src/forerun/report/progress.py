@@ -69,12 +69,17 @@ def progress_bar(stream: TextIO) -> Iterator[Callable[[str, int, int], None]]:
 def _line(frame: str, progress: Progress) -> "Text":
     from rich.text import Text
 
+    expected = (
+        f" of {format_duration(progress.expected_s)} or more"
+        if progress.expected_s
+        else " of the job"
+    )
     return Text.assemble(
         (frame, "cyan"),
         (f" {progress.elapsed_s:.0f} s  ", "dim"),
         one_line(progress.activity),
         (
-            f"  {format_duration(progress.covered_s)} of the job covered,"
+            f"  {format_duration(progress.covered_s)}{expected} covered,"
             f" RAM {format_bytes(progress.ram_bytes)}",
             "dim",
         ),

@@ -1,5 +1,6 @@
 """Run the job once under the guest, and watch it."""
 
+import signal
 import time
 from collections import deque
 from collections.abc import Callable
@@ -34,6 +35,8 @@ class Attempt:
     hung: bool  # it waited for something that a leap took away
     cut: bool  # it was ended for another method
     discovered: frozenset[str] = frozenset()  # it was ended to have these files rewritten
+    interrupted: bool = False
+    asleep: bool = False  # at the last look
     idle_s: float  # at its end, without work or progress
     unentered: tuple[str, ...]  # Pythons that ran without the guest
 
@@ -53,18 +56,28 @@ def attempt(probe: Probe, orders: GuestConfig, is_enough: Callable[[Job, Trace],
     reader = TraceReader(folder, job.view_prefix)
     idleness, census = Idleness(job.started_at_s), _Census(folder)
     discovery = Discovery(probe.policy.budget_s)
-    hung = cut = False
-    while not (hung or cut or discovery.files) and not job.wait(LOOK_S):
-        trace = reader.read()
-        census.look(job)
-        if sample := job.latest():
-            idleness.look(sample, trace)
-            hung = _hangs(trace, idleness.idle_s)
-            if probe.on_progress:
-                _tell(probe, trace, job, sample)
-            cut = is_enough(job, trace)
-            if orders.leap and not cut and not orders.held and probe.runs < MOST_DISCOVERIES:
-                discovery.look(job, trace, probe.left_s)
+    hung = cut = interrupted = asleep = False
+    try:
+        while not (hung or cut or discovery.files) and not job.wait(LOOK_S):
+            trace = reader.read()
+            census.look(job)
+            if sample := job.latest():
+                idleness.look(sample, trace)
+                hung = _hangs(trace, idleness.idle_s)
+                asleep = (
+                    any(map(_sleeps, job.pids()))
+                    if idleness.idle_s > 1 and not asleep
+                    else idleness.idle_s > 1
+                )
+                if probe.on_progress:
+                    _tell(probe, trace, job, sample)
+                cut = is_enough(job, trace)
+                if orders.leap and not cut and not orders.held and probe.runs < MOST_DISCOVERIES:
+                    discovery.look(job, trace, probe.left_s)
+    except KeyboardInterrupt as stop:
+        interrupted = stop.args in ((), (signal.SIGINT,)) and any(reader.trace.loops())
+        if not interrupted:
+            raise
     outcome, trace = job.finish(), reader.read()
     probe.sandbox.files.add(reader.file_use())
     probe.distorted |= bool(trace.leapt())
@@ -75,11 +88,21 @@ def attempt(probe: Probe, orders: GuestConfig, is_enough: Callable[[Job, Trace],
         trace=trace,
         started_s=job.started_at_s,
         hung=hung,
+        interrupted=interrupted,
+        asleep=asleep,
         cut=cut and outcome.measurement.exit_code != 0,
         discovered=discovery.files if outcome.measurement.exit_code else frozenset(),
         idle_s=idleness.idle_s,
         unentered=census.unentered() if orders.enter else (),
     )
+
+
+def _sleeps(pid: int) -> bool:
+    """It waits for a time to pass, and not for input. Some kernels don't tell, and say 0."""
+    with suppress(OSError):
+        place = Path(f"/proc/{pid}/wchan").read_text()
+        return "nanosleep" in place or place == "0"
+    return False
 
 
 def _hangs(trace: Trace, idle_s: float) -> bool:
@@ -96,10 +119,12 @@ def _tell(probe: Probe, trace: Trace, job: Job, sample: Sample) -> None:
     innermost = max(running, key=lambda loop: loop.from_s, default=None)
     idle = "running" if any(trace.loops()) else "starting"
     skipped_s = tally(trace, (), now_s, with_pending=False).extra.wall_s
+    ahead_s = tally(trace, (), now_s).extra.wall_s
     probe.tell(
         f"timing {where(innermost.place, probe.workload.cwd)}" if innermost else idle,
         covered_s=now_s - job.started_at_s + skipped_s,
         ram_bytes=sample.ram_bytes,
+        expected_s=now_s - job.started_at_s + ahead_s if ahead_s > 0 else None,
     )
 
 

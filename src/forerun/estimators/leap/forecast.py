@@ -4,18 +4,26 @@ import math
 from collections import defaultdict
 from dataclasses import replace
 from itertools import pairwise
+from pathlib import Path
 
 from forerun.domain.estimates import (
     RAM_MARGIN,
     RAM_MARGIN_COMPLETE,
-    WIDE_RATIO,
     Z_90,
     at_least,
     drifting,
     mean,
     safe,
 )
-from forerun.domain.forecast import Estimate, Evidence, Forecast, Iteration, Phase, VramDetail
+from forerun.domain.forecast import (
+    EarlyStop,
+    Estimate,
+    Evidence,
+    Forecast,
+    Iteration,
+    Phase,
+    VramDetail,
+)
 from forerun.domain.notices import Code, Confidence
 from forerun.domain.units import MIB, format_bytes, format_duration
 from forerun.estimators.leap import memory
@@ -23,6 +31,7 @@ from forerun.estimators.leap.attempt import Attempt
 from forerun.estimators.leap.breakdown import broken_down
 from forerun.estimators.leap.injection import probe_variables
 from forerun.estimators.leap.phases import phases, where
+from forerun.estimators.leap.self_check import Finding, findings
 from forerun.estimators.leap.timeline import Cost, overlapping, steady_iterations, tally
 from forerun.estimators.leap.usage_profile import course
 from forerun.estimators.leap.warnings import doubts_of
@@ -39,6 +48,7 @@ from forerun.estimators.probing.cpu_curve import Stretch, cpu_curve
 
 # Whether glibc hands freed pages back hangs on the heap's layout, which differs between runs.
 MUCH_CHURN = 0.25
+UNEVEN_SPREAD = 0.18  # of the time; with more, the answer may well be a quarter out
 CHURN_COST = 1.8  # over the kernel's time for it
 SLIGHT_GROWTH = 0.03  # of the peak
 MUCH_OPAQUE = 0.4  # of the peak; if that growth ends, the forecast is off by nearly a factor of two
@@ -50,14 +60,17 @@ def forecast(attempt: Attempt, context: ProbeSummary) -> Forecast:
     total = tally(trace, outcome.samples, attempt.started_s + seen.wall_s)
     least_s = 0 if attempt.orders.card else seen.wall_s / 2  # A card may outrun its stand-in.
     wall_s = max(seen.wall_s + total.extra.wall_s, least_s, 1e-3)
-    leapt = trace.leapt()
+    leapt, added = trace.leapt(), any(process.added for process in trace.processes())
     doubts = doubts_of(attempt, cwd, context.budget_s)
     bounded = is_bounded(doubts)
-    wall = _wall(attempt, wall_s, total.extra, doubts)
+    found = findings(trace, outcome, total, wall_s, cwd)
+    wall = _widened(_wall(attempt, wall_s, total.extra, doubts), found)
+    early_stop = None if bounded else _early_stop(attempt, wall, total.extra, cwd)
     peak = memory.ram_peak(trace, outcome.samples)
     ram = _ram(attempt, peak)
     if not bounded:
-        doubts += _time_doubts(attempt, wall, total.extra, context)
+        doubts += [finding.doubt for finding in found if finding.doubt]
+        doubts += _early_stop_doubts(early_stop, wall) + _time_doubts(attempt, wall, total.extra)
     doubts += _growth_doubts(peak, context) + allocation_doubts(seen, ram, context)
     vram, vram_detail = _vram(attempt)
     cores = max(seen.cpu_cores * seen.wall_s + total.extra.cpu_s, 0) / wall_s
@@ -75,7 +88,7 @@ def forecast(attempt: Attempt, context: ProbeSummary) -> Forecast:
     return Forecast(
         id=context.id,
         machine=context.machine,
-        method="leap" if leapt or not attempt.finished else "complete",
+        method="leap" if leapt or added or not attempt.finished else "complete",
         confidence=confidence(doubts),
         wall_s=at_least(wall) if bounded else wall,
         cpu_cores=mean(cores, max(seen.peak_cpu_cores, cores)),
@@ -88,6 +101,7 @@ def forecast(attempt: Attempt, context: ProbeSummary) -> Forecast:
         disk_written_bytes=written_bytes,
         gpus=seen.gpus,
         vram_detail=vram_detail,
+        early_stop=early_stop,
         cost_s=context.cost_s,
         limits=context.limits,
         evidence=Evidence(
@@ -103,7 +117,7 @@ def forecast(attempt: Attempt, context: ProbeSummary) -> Forecast:
         phases=broken_down(
             [replace(phase, each=each.get(phase.where)) for phase in named], attempt, peak, cwd
         ),
-        warnings=tuple(found.notice for found in doubts),
+        warnings=tuple(each_doubt.notice for each_doubt in doubts),
     )
 
 
@@ -159,21 +173,52 @@ def _wall(attempt: Attempt, wall_s: float, extra: Cost, doubts: list[Doubt]) -> 
     return Estimate(value=wall_s, low=min(low_s, wall_s), high=plain.high)
 
 
-def _time_doubts(
-    attempt: Attempt, wall: Estimate, extra: Cost, context: ProbeSummary
-) -> list[Doubt]:
-    found = []
-    leapt, cwd = attempt.trace.leapt(), context.workload.cwd
+def _widened(wall: Estimate, found: list[Finding]) -> Estimate:
+    assert wall.value is not None and wall.high is not None
+    share = 1 - sum(finding.under_s for finding in found) / wall.value
+    over_s = sum(finding.over_s for finding in found)
+    return replace(wall, low=wall.low * max(share, 0.02), high=wall.high + over_s)
+
+
+def _early_stop(attempt: Attempt, wall: Estimate, extra: Cost, cwd: Path) -> EarlyStop | None:
+    trace, outcome = attempt.trace, attempt.outcome
+    assert wall.value is not None
+    if extra.optional_s > 0.05 * wall.value:
+        place = next(x.place for x in trace.leapt() if any(jump.optional for jump in x.jumps))
+        return EarlyStop(where=where(place, cwd), likely_s=None, cap_s=wall)
+    # A brief search that ends at its first hit is no phase of the job.
+    stopped = [x for p in trace.processes() for x in p.loops if x.left_bound and x.strides]
+    loop = max(stopped, key=lambda x: x.to_s - x.from_s, default=None)
+    if loop is None or loop.to_s - loop.from_s < 0.1 * wall.value:
+        return None
+    ended_s = attempt.started_s + outcome.measurement.wall_s
+    more = tally(trace, outcome.samples, ended_s, to_bounds=True).extra
+    cap_s = wall.value + max(more.wall_s - extra.wall_s, 0)
+    cap = drifting(cap_s, under_s=Z_90 * more.under_s, over_s=Z_90 * more.over_s)
+    return EarlyStop(where=where(loop.place, cwd), likely_s=wall.value, cap_s=cap)
+
+
+def _early_stop_doubts(stop: EarlyStop | None, wall: Estimate) -> list[Doubt]:
+    if stop is None or (cap_s := stop.cap_s.value) is None:
+        return []
+    if stop.likely_s is not None:
+        message = (
+            f"The loop at {stop.where} stopped early, and the forecast is for that end. If other "
+            f"data keep it going to its last iteration, the job takes {format_duration(cap_s)}."
+        )
+        return [doubt(Code.STOPPED_EARLY, message)]
+    message = (
+        f"The loop at {stop.where} can stop early, depending on its data. The forecast "
+        f"is for all its iterations; the job may end after {format_duration(wall.low)}. "
+        "A larger --budget may see it stop."
+    )
+    return [doubt(Code.EARLY_EXIT, message, "low" if wall.low < cap_s / 2 else "medium")]
+
+
+def _time_doubts(attempt: Attempt, wall: Estimate, extra: Cost) -> list[Doubt]:
+    found, leapt = [], attempt.trace.leapt()
     assert wall.value is not None and wall.high is not None
     if_shorter: Confidence = "low" if wall.low < wall.value / 2 else "medium"
-    if extra.optional_s > 0.05 * wall.value:
-        place = next(loop.place for loop in leapt if any(jump.optional for jump in loop.jumps))
-        message = (
-            f"The loop at {where(place, cwd)} can stop early, depending on its data. The forecast "
-            f"is for all its iterations; the job may end after {format_duration(wall.low)}. "
-            "A larger --budget may see it stop."
-        )
-        found.append(doubt(Code.EARLY_EXIT, message, if_shorter))
     if extra.miss_s > 0.2 * wall.value:
         message = (
             "Much of the time went to filling a cache, and the forecast assumes that its misses go "
@@ -189,13 +234,13 @@ def _time_doubts(
             "MALLOC_MMAP_THRESHOLD_=33554432 for the job may make it fast every time."
         )
         found.append(doubt(Code.MEMORY_CHURN, message, if_shorter))
-    spread = (wall.value + Z_90 * extra.over_s) ** 2 / wall.value**2
-    if spread > WIDE_RATIO:
+    spread = Z_90 * max(extra.over_s, extra.under_s) / wall.value
+    if spread > UNEVEN_SPREAD:
         message = (
             "The iterations that were timed differ widely in cost, so the range is wide. "
             "Measure a whole run with `forerun run` if you need better."
         )
-        found.append(doubt(Code.UNEVEN, message, "low" if spread > 2 * WIDE_RATIO else "medium"))
+        found.append(doubt(Code.UNEVEN, message, "low" if spread > 4 * UNEVEN_SPREAD else "medium"))
     groups = [attempt.trace.roots, *(process.children for process in attempt.trace.processes())]
     side_by_side = (group for processes in groups for group in overlapping(processes))
     pooled = any(loop.batch for loop in leapt)

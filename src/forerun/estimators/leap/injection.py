@@ -30,6 +30,7 @@ class GuestConfig:
 
     leap: bool = True
     enter: bool = True
+    is_repeat: bool = False  # of an attempt whose start waited for the disk
     held: frozenset[SourceLine] = frozenset()  # loops that must run whole
     untouched: frozenset[SourceLine] = frozenset()  # lines whose function must not be rewritten
     opened: frozenset[str] = frozenset()  # libraries' files, to be treated as the user's own

@@ -20,6 +20,7 @@ LEAST_COPIED_BYTES = MIB // 4
 ITEMS_EXPLAIN = 0.93  # of the growth; below that, the holes between them in the heap count too
 MOST_KEPT = 0.4  # of the peak; the largest blocks always go back
 MOST_HIDDEN = 4.0  # how many times its own size an item may cost, with its parts and its holes
+NOWHERE = SourceLine("", 0)
 
 
 class Unseen(NamedTuple):
@@ -52,9 +53,13 @@ def ram_peak(trace: Trace, samples: Sequence[Sample]) -> Peak:
         for loop in process.loops:
             _gather(loop, own, lambda stride: stride.ram_bytes, samples, wander_bytes)
         unseen += own
+        copies = [(at_s, added.held_bytes) for at_s, added in process.added if added.held_bytes]
+        # A copy may be dropped at once, so only the largest is taken to last.
+        for at_s, size_bytes in sorted(copies, key=lambda copy: copy[1])[-1:]:
+            unseen.append(Unseen(min(at_s, samples[-1].at_s), math.inf, size_bytes, NOWHERE))
     unseen += _copied_by_forks(trace, samples) + _kept_by_heap(trace, samples)
     guests = [
-        Unseen(p.own_from_s, max(p.to_s, p.answered_s) + 1, -p.own_bytes, SourceLine("", 0))
+        Unseen(p.own_from_s, max(p.to_s, p.answered_s) + 1, -p.own_bytes, NOWHERE)
         for p in trace.processes()
     ]
     seen = [(s.at_s, s.ram_bytes) for s in samples]
@@ -85,7 +90,7 @@ def _peak(seen: list[tuple[float, int]], unseen: list[Unseen], credits: list[Uns
         default=(0.0, 0.0),
     )
     alive = [item for item in unseen if item.from_s <= at_s < item.to_s]
-    largest = max(alive, key=lambda item: item.size_bytes, default=None)
+    largest = max(alive, key=lambda item: item.size_bytes * (item.place != NOWHERE), default=None)
     return Peak(
         size_bytes=max(peak_bytes, 0),
         unseen_bytes=sum(item.size_bytes for item in alive),
@@ -233,9 +238,7 @@ def _kept_by_heap(trace: Trace, samples: Sequence[Sample]) -> list[Unseen]:
         return []
     freed_bytes = max(before) - min(before[before.index(max(before)) :])
     most_bytes = MOST_KEPT * max(sample.ram_bytes for sample in samples)
-    return [
-        Unseen(from_s, math.inf, min(freed_bytes, most_bytes), SourceLine("", 0), possible=True)
-    ]
+    return [Unseen(from_s, math.inf, min(freed_bytes, most_bytes), NOWHERE, possible=True)]
 
 
 def _copied_by_forks(trace: Trace, samples: Sequence[Sample]) -> list[Unseen]:

@@ -6,6 +6,8 @@ from dataclasses import replace
 from forerun.domain.notices import Code, Trait
 from forerun.estimators.leap.attempt import Attempt
 from forerun.estimators.leap.injection import GuestConfig
+from forerun.estimators.leap.self_check import MATTERS, later_costs_s, start_up_waits_s
+from forerun.estimators.leap.timeline import tally
 from forerun.estimators.leap.trace import SourceLine
 from forerun.estimators.probing.failures import is_jobs_own
 
@@ -28,12 +30,21 @@ def next_orders(attempt: Attempt, left_s: float) -> GuestConfig | None:
         return replace(orders, enter=False)
     cured = (*(code for code in Code if Trait.SHORT_OUTPUT in code.traits), Code.COUNTER_NOT_MOVED)
     needed = {place for code, place in attempt.trace.notes if code in cured}
+    seen_s = outcome.measurement.wall_s
     if attempt.finished and not needed:
-        return None
+        total = tally(attempt.trace, outcome.samples, attempt.started_s + seen_s)
+        least_s = MATTERS * (seen_s + total.extra.wall_s)
+        needed = {
+            x for x, (_, over_s) in later_costs_s(attempt.trace, total).items() if over_s > least_s
+        }
+        if not needed:
+            is_cold = start_up_waits_s(attempt.trace, outcome)[1] > max(least_s / 2, 0.5)
+            again = is_cold and not orders.is_repeat and 1.5 * seen_s < left_s
+            return replace(orders, is_repeat=True) if again else None
     if not attempt.finished and is_jobs_own(outcome.output):
         return None
     suspects = needed or {loop.place for loop in attempt.trace.leapt()}
-    spare_s = 0.85 * left_s - outcome.measurement.wall_s
+    spare_s = 0.85 * left_s - seen_s
     held = set()
     for place, whole_s in sorted(
         _whole_costs_s(attempt, suspects).items(), key=lambda item: item[1]

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from forerun.domain.forecast import Forecast
+from forerun.domain.forecast import Forecast, Interrupted
 from forerun.estimators.leap.attempt import Attempt, attempt
 from forerun.estimators.leap.forecast import forecast
 from forerun.estimators.leap.injection import GuestConfig
@@ -26,6 +26,8 @@ def try_leaping(
     )
     while orders and len(attempts) < MOST_ATTEMPTS:
         attempts.append(attempt(probe, orders, is_enough))
+        if attempts[-1].interrupted:
+            raise Interrupted(forecast(attempts[-1], probe.context()))
         orders = next_orders(attempts[-1], probe.left_s)
     return attempts
 
@@ -46,7 +48,7 @@ def raise_for_failure(last: Attempt, probe: Probe) -> None:
         return
     if outcome.stopped == "timeout":
         idle = last.idle_s > max(STALLED_SHARE * seen.wall_s, STALLED_S)
-        if idle and not last.trace.leapt():
+        if idle and not last.trace.leapt() and not last.asleep:
             raise failures.stalled(last.idle_s, outcome.output, probe.policy)
     elif not outcome.stopped and (not last.trace.leapt() or failures.is_jobs_own(outcome.output)):
         raise failures.job_failed(seen.exit_code, seen.wall_s, outcome.output, probe.policy)

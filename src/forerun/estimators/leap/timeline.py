@@ -5,19 +5,25 @@ import mmap
 from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import astuple, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from functools import cache
+from itertools import accumulate, pairwise
+from typing import NamedTuple
 
 from forerun.domain.estimates import Z_90
 from forerun.domain.forecast import Iteration
 from forerun.domain.measurement import Sample
 from forerun.estimators.leap.trace import LoopRun, ProcessRun, SourceLine, Trace
-from forerun.guest.costs import Gap, Span, project
+from forerun.estimators.leap.work_trend import WorkTrend, find_trend, find_trend_over_runs
+from forerun.guest.costs import Gap, Span, levelled, project
+from forerun.guest.evenness import Point, points_of
 from forerun.guest.events import PoolRun, Stride
 
 Route = tuple[SourceLine, ...]  # a loop, after the loops around it
 DEAREST_FAULT_S = 5e-6  # Kernel time beyond this for each page fault went to something else.
 MOST_TREND = 0.1  # between a loop's mean iteration and its last
+MOST_RUNS = 50  # of one loop that are each searched for a trend
+SIZE_ERROR = 0.05  # of what the items' sizes add to or take from the samples' own pace
 
 
 @dataclass(frozen=True)
@@ -33,9 +39,14 @@ class Cost:
     optional_s: float = 0.0  # the part that an early exit may spare
     miss_s: float = 0.0  # and the part that a full cache may
     churn_s: float = 0.0  # and the part that goes to getting freed pages back from the kernel
+    trend_s: float = 0.0  # and the part that a trend was extended for, as a magnitude
+    trend_under_s: float = 0.0  # how far such a trend allows wall_s to be too high
+    trend_over_s: float = 0.0
 
     def __add__(self, other: "Cost") -> "Cost":
-        return Cost(*(a + b for a, b in zip(astuple(self), astuple(other), strict=True)))
+        return Cost(
+            *(a + b for a, b in zip(vars(self).values(), vars(other).values(), strict=True))
+        )
 
 
 @dataclass
@@ -43,8 +54,10 @@ class Tally:
     extra: Cost = field(default_factory=Cost)
     wall_s: dict[Route, float] = field(default_factory=lambda: defaultdict(float))
     iterations: dict[Route, float] = field(default_factory=lambda: defaultdict(float))
+    trends: dict[SourceLine, float] = field(default_factory=dict)  # how much is at stake at each
 
     def add(self, other: "Tally") -> None:
+        self.trends |= other.trends
         self.extra += other.extra
         for route, wall_s in other.wall_s.items():
             self.wall_s[route] += wall_s
@@ -52,10 +65,18 @@ class Tally:
 
 
 def tally(
-    trace: Trace, samples: Sequence[Sample], ended_s: float, *, with_pending: bool = True
+    trace: Trace,
+    samples: Sequence[Sample],
+    ended_s: float,
+    *,
+    with_pending: bool = True,
+    to_bounds: bool = False,
 ) -> Tally:
-    """`with_pending` adds the rest of each loop that was still running, where its end is known."""
-    return _Timeline(samples, ended_s, with_pending).together(trace.roots)
+    """`with_pending` adds the rest of each loop that was still running, where its end is known.
+
+    `to_bounds` adds the rest of each outermost loop that stopped early.
+    """
+    return _Timeline(samples, ended_s, with_pending, to_bounds).together(trace.roots)
 
 
 def steady_iterations(
@@ -85,8 +106,18 @@ def overlapping(processes: Iterable[ProcessRun]) -> list[list[ProcessRun]]:
     return groups
 
 
+class _Found(NamedTuple):
+    trend: WorkTrend
+    done: int  # iterations that ran before this run of the loop
+    spans_runs: bool
+
+
 class _Timeline:
-    def __init__(self, samples: Sequence[Sample], ended_s: float, with_pending: bool) -> None:
+    def __init__(
+        self, samples: Sequence[Sample], ended_s: float, with_pending: bool, to_bounds: bool = False
+    ) -> None:
+        self.to_bounds = to_bounds
+        self.costs, self.trends = cache(self._costs), cache(self._trends)
         self.samples, self.ended_s, self.with_pending = samples, ended_s, with_pending
         self.times_s = [sample.at_s for sample in samples]
         self.process = cache(self._process)
@@ -109,6 +140,8 @@ class _Timeline:
             if loop.batch and not loop.in_task:
                 self.claimed.update(self.started_by_tasks(process, loop))
         total = self._window(process, process.loops, -math.inf, math.inf)
+        for place in {route[-1] for route in total.wall_s}:
+            self._extend_over_runs(process, place, total)
         total.extra += Cost(wall_s=-process.own_s, cpu_s=-process.own_s)
         return total
 
@@ -141,6 +174,9 @@ class _Timeline:
         )
         for loop in loops:
             total.add(self.loop(process, loop))
+        for at_s, added in process.added:
+            if from_s <= at_s < to_s and not any(x.from_s <= at_s < x.to_s for x in loops):
+                total.extra += Cost(wall_s=added.wall_s, cpu_s=added.cpu_s)
         return total
 
     def _loop(self, process: ProcessRun, loop: LoopRun) -> Tally:
@@ -151,12 +187,20 @@ class _Timeline:
         if pending and loop.bound and loop.bound > iterations:
             gaps.append(Gap(iterations, loop.bound - iterations))
             iterations = loop.bound
+        if self.to_bounds and loop.left_bound and loop in process.loops:
+            gaps.append(Gap(iterations, loop.left_bound - iterations))
         if loop.batch:
             inside.extra += self._pooled(process, loop, loop.batch)
         elif gaps and loop.strides:
             inside.add(self._skipped(process, loop, gaps))
+        if found := self.trends(process, loop.place).get(loop):
+            # Every iteration has been costed at the latest pace, and the law is added to that.
+            ran_s = sum(self._evened_s(process, loop).values())
+            inside.extra += Cost(wall_s=ran_s)
+            if not found.spans_runs:
+                inside.add(self._extension(process, loop, found.trend, iterations))
         real_s = min(loop.to_s, self.ended_s) - loop.from_s - loop.own_s
-        total = Tally(inside.extra)
+        total = Tally(inside.extra, trends=inside.trends)
         total.wall_s[(loop.place,)] = real_s + inside.extra.wall_s
         total.iterations[(loop.place,)] = iterations * loop.counted
         for route, wall_s in inside.wall_s.items():
@@ -167,6 +211,8 @@ class _Timeline:
     def steady(self, process: ProcessRun, loop: LoopRun) -> Iteration | None:
         count, shape = loop.iterations, loop.shape
         if len(loop.strides) < 2 or not loop.finished or loop.pooled or loop.sliced:
+            return None
+        if self.trends(process, loop.place) or loop.sizes:
             return None
         if shape.flips or loop.fillings or loop.clock_s is not None:
             return None
@@ -208,16 +254,97 @@ class _Timeline:
             optional_s=max(wall_s, 0) * optional,
         )
 
-    def _skipped(self, process: ProcessRun, loop: LoopRun, gaps: list[Gap]) -> Tally:
+    def _costs(self, process: ProcessRun, loop: LoopRun) -> list[tuple[Stride, Tally, Cost]]:
+        """Each stride that is a sample, with the loops inside it and its whole cost."""
         strides = [stride for stride in loop.strides if stride.start >= loop.warm_from]
         strides = strides or loop.strides[-1:]
         tallies = [self._window(process, loop.inner, s.from_s, s.to_s) for s in strides]
-        costs = [self._measured(s) + t.extra for s, t in zip(strides, tallies, strict=True)]
+        return [(s, t, self._measured(s) + t.extra) for s, t in zip(strides, tallies, strict=True)]
+
+    def _trends(self, process: ProcessRun, place: SourceLine) -> dict[LoopRun, _Found]:
+        """State may pile up over all the runs of a loop, or start afresh with each."""
+        runs = [x for x in process.all_loops() if x.place == place and x.strides and not x.pooled]
+        runs = sorted((x for x in runs if x.clock_s is None), key=lambda loop: loop.from_s)
+        # A loop that a recursion enters again is no sequence of runs.
+        if not any(x.jumps for x in runs) or any(b.from_s < a.to_s for a, b in pairwise(runs)):
+            return {}
+        before = [0, *accumulate(sum(stride.size for stride in x.strides) for x in runs)]
+        changed, read_back = (any(x.audit[n] for x in runs) for n in (0, 1))
+        if len(runs) > 1:
+            points = [
+                point._replace(at=point.done, run=n)
+                for n, loop in enumerate(runs)
+                for point in self._points(process, loop, before[n])
+            ]
+            if trend := find_trend_over_runs(points, has_cause=changed, reads_back=read_back):
+                return {x: _Found(trend, done, True) for x, done in zip(runs, before, strict=False)}
+        # Each run is few samples and there may be many, so the evidence has to be in the first too.
+        found = {}
+        for loop in (x for x in runs[:MOST_RUNS] if x.jumps):
+            points = self._points(process, loop, 0)
+            if trend := find_trend(points, has_cause=changed, reads_back=read_back):
+                found[loop] = _Found(trend, 0, False)
+            elif not found:
+                break
+        return found
+
+    def _points(self, process: ProcessRun, loop: LoopRun, done: int) -> list[Point]:
+        """Time lost to other programs is left out. A cache that fills is accounted for already."""
+        costs = self.costs(process, loop)
+        spans = [Span(s.start, s.size, c.wall_s - s.wait_s - c.miss_s) for s, _, c in costs]
+        return points_of(levelled(spans, loop.sizes), loop.shape, done + spans[0].start)
+
+    def _evened_s(self, process: ProcessRun, loop: LoopRun) -> dict[int, float]:
+        """What each stride would have cost more at the latest pace of the loop's trend."""
+        if not (found := self.trends(process, loop.place).get(loop)):
+            return {}
+        done = accumulate((stride.size for stride in loop.strides), initial=found.done)
+        return {
+            s.start: -s.size * found.trend.rise(before + s.size / 2)
+            for s, before in zip(loop.strides, done, strict=False)
+        }
+
+    def _extension(
+        self, process: ProcessRun, loop: LoopRun, trend: WorkTrend, count: float
+    ) -> Tally:
+        added, seen = (
+            trend.extension(count),
+            sum((c for *_, c in self.costs(process, loop)), Cost()),
+        )
+        extra = Cost(
+            wall_s=added.cost,
+            cpu_s=added.cost * seen.cpu_s / max(seen.wall_s, 1e-9),
+            trend_s=abs(added.cost),
+            trend_under_s=added.cost - added.low,
+            trend_over_s=added.high - added.cost,
+        )
+        return Tally(extra, trends={loop.place: max(abs(added.low), abs(added.high))})
+
+    def _extend_over_runs(self, process: ProcessRun, place: SourceLine, total: Tally) -> None:
+        loop, found = next(iter(self.trends(process, place).items()), (None, None))
+        if loop and found and found.spans_runs:
+            counts = {route: n for route, n in total.iterations.items() if route[-1] == place}
+            extension = self._extension(process, loop, found.trend, sum(counts.values()))
+            total.add(extension)
+            route = max(counts, key=lambda route: counts[route])
+            for depth in range(len(route)):
+                total.wall_s[route[: depth + 1]] += extension.extra.wall_s
+
+    def _skipped(self, process: ProcessRun, loop: LoopRun, gaps: list[Gap]) -> Tally:
+        strides, tallies, costs = zip(*self.costs(process, loop), strict=True)
+        evened_s = self._evened_s(process, loop)
 
         def spans(values: Iterable[float]) -> list[Span]:
             return [Span(s.start, s.size, v) for s, v in zip(strides, values, strict=True)]
 
-        wall = project(spans(cost.wall_s for cost in costs), gaps, loop.shape)
+        seen = [
+            s._replace(cost=s.cost + evened_s.get(s.start, 0))
+            for s in spans(c.wall_s for c in costs)
+        ]
+        wall = project(levelled(seen, loop.sizes), gaps, loop.shape)
+        by_size_s = (
+            SIZE_ERROR * abs(wall.cost - project(seen, gaps, loop.shape).cost) if loop.sizes else 0
+        )
         wall_s = wall.cost if loop.clock_s is None else loop.clock_s
         steady = sum(costs[1:] or costs, Cost())
         scale = wall_s / max(steady.wall_s, 1e-9)
@@ -227,13 +354,26 @@ class _Timeline:
                 wall_s=wall_s,
                 cpu_s=steady.cpu_s * scale,
                 gpu_busy_s=steady.gpu_busy_s * scale,
-                written_bytes=project(spans(c.written_bytes for c in costs), gaps, loop.shape).cost,
+                written_bytes=project(
+                    levelled(spans(c.written_bytes for c in costs), loop.sizes), gaps, loop.shape
+                ).cost,
                 # Inner errors partly cancel over the samples, and the rest shows in their spread.
-                under_s=max(wall.under, steady.under_s * scale / math.sqrt(len(costs))),
-                over_s=max(wall.over, steady.over_s * scale / math.sqrt(len(costs))),
+                under_s=max(
+                    wall.under,
+                    min(by_size_s, SIZE_ERROR * wall_s),
+                    steady.under_s * scale / math.sqrt(len(costs)),
+                ),
+                over_s=max(
+                    wall.over,
+                    min(by_size_s, SIZE_ERROR * wall_s),
+                    steady.over_s * scale / math.sqrt(len(costs)),
+                ),
                 optional_s=wall_s if optional else steady.optional_s * scale,
                 miss_s=steady.miss_s * scale,
                 churn_s=steady.churn_s * scale,
+                trend_s=steady.trend_s * scale,
+                trend_under_s=steady.trend_under_s * scale,
+                trend_over_s=steady.trend_over_s * scale,
             )
         )
         if loop.spread:
@@ -244,7 +384,9 @@ class _Timeline:
         for route in {route for inner in tallies for route in inner.wall_s}:
             for name in ("wall_s", "iterations"):
                 values = spans(getattr(inner, name).get(route, 0.0) for inner in tallies)
-                getattr(skipped, name)[route] = project(values, gaps, loop.shape).cost
+                getattr(skipped, name)[route] = project(
+                    levelled(values, loop.sizes), gaps, loop.shape
+                ).cost
         return skipped
 
     def _measured(self, stride: Stride) -> Cost:

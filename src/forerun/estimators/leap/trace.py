@@ -11,10 +11,12 @@ from forerun.domain.errors import ForerunError
 from forerun.domain.files import FileUse
 from forerun.estimators.probing.untrusted import trace_lines
 from forerun.guest import events
-from forerun.guest.costs import Gap, PeriodicBranch, Shape
+from forerun.guest.costs import Gap, ItemSizes, PeriodicBranch, Shape
 from forerun.guest.events import PoolRun, Stride
 from forerun.guest.loop import ENGAGE_S
 from forerun.guest.opened import OPENED_FILE
+
+NO_AUDIT = events.Audit([], [], [], None)
 
 
 class SourceLine(NamedTuple):
@@ -62,6 +64,9 @@ class LoopRun:
     batch: PoolRun | None = None
     iterations: int = 0
     bound: int | None = None
+    left_bound: int | None = None  # the bound that it stopped short of, on its data
+    audit: events.Audit = NO_AUDIT
+    sizes: ItemSizes | None = None
     warm_from: int = 0
     shape: Shape = field(default_factory=Shape)
     clock_s: float | None = None  # what the gaps cost, where the loop ends on a time limit
@@ -95,6 +100,7 @@ class ProcessRun:
     follows: bool = False  # it jumps when another rank does
     peak_tensor_bytes: int = 0
     peak_reserved_bytes: int = 0
+    added: list[tuple[float, events.Added]] = field(default_factory=list)
     loops: list[LoopRun] = field(default_factory=list)  # the outermost ones
     marks: list[Marked] = field(default_factory=list)
     tables: list[tuple[float, events.Table]] = field(default_factory=list)  # and when
@@ -197,6 +203,8 @@ class _ProcessReader:
                 process.marks.append(Marked(self._place(*event[:2]), at_s, own_s, event))
             case events.Table():
                 process.tables.append((at_s, event))
+            case events.Added():
+                process.added.append((at_s, event))
             case events.Held():
                 self.fillings[event.name] = Filling(at_s, event.held_bytes, event.asked_bytes)
                 self.loops[number].fillings.append(self.fillings[event.name])
@@ -226,9 +234,14 @@ def _update(loop: LoopRun, event: tuple[Any, ...], at_s: float) -> None:
         case events.Skip():
             gap = Gap(event.start, event.size)
             loop.jumps.append(Jump(gap, at_s, event.optional, event.filler_bytes))
-            periodics, flips, ragged_at = event.shape
-            loop.shape = Shape(tuple(map(PeriodicBranch._make, periodics)), tuple(flips), ragged_at)
+            periodics, flips, ragged_at, largest = event.shape
+            periodics = tuple(map(PeriodicBranch._make, periodics))
+            loop.shape = Shape(periodics, tuple(flips), ragged_at, tuple(largest))
             loop.clock_s, loop.iterations = event.clock_s, sum(gap)
+        case events.Audit():
+            loop.audit, loop.sizes = event, ItemSizes(*event.sizes) if event.sizes else None
+        case events.LeftEarly():
+            loop.left_bound = event.bound
         case PoolRun():
             loop.batch = event
             if event.skipped is not None:

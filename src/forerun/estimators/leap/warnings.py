@@ -35,14 +35,26 @@ _NOTES: dict[str, str] = {
         "The loop at {} goes over a short list, and some items were skipped. "
         "If they differ in cost, the forecast is off; a larger --budget runs more of them."
     ),
+    Code.LARGEST_NOT_RUN: (
+        "The largest item of the loop at {} would take most of the budget, so its time was worked "
+        "out from the smaller ones. Memory may peak higher on it. Raise --budget to run it."
+    ),
+    Code.LEARNING_AGENT: (
+        "The loop at {} seems to train an agent. Its episodes get longer or shorter as it learns, "
+        "which a probe can't foresee. Measure a whole run with `forerun run`."
+    ),
+    Code.BEYOND_FILE_CACHE: (
+        "The loop at {} reads more than this machine's memory holds. The few files that the probe "
+        "read may have been in the cache, so the real job may wait longer for the disk."
+    ),
     Code.UNPLACED_BRANCH: (
         "The loop at {} has a periodic branch whose turn could not be worked out, "
         "so its cost may be missing."
     ),
     Code.UNSEEN_BRANCH: (
-        "The branch at {} goes by the iteration's number in a way that could not be worked out, "
-        "and the probe hardly saw it taken. Whatever it costs may be missing. A test such as "
-        "`step % n == 0`, written in the `if` itself, can be followed."
+        "The branch at {} goes by chance, or by the iteration's number in a way that could not "
+        "be worked out, and the probe hardly saw it taken. Whatever it costs may be missing. "
+        "A test such as `step % n == 0`, written in the `if` itself, can be followed."
     ),
     Code.PARALLEL_WORK: (
         "Other threads or processes were at work beside the loop at {}. Their work was not "
@@ -111,6 +123,9 @@ def _stopped(attempt: Attempt, cwd: Path, budget_s: float) -> list[Doubt]:
         return []
     if found := ceiling_doubts(outcome):
         return found
+    if attempt.interrupted:
+        message = "The probe was interrupted. These figures leave out whatever it had not reached."
+        return [doubt(Code.INTERRUPTED, message)]
     if outcome.stopped == "timeout" or attempt.cut:
         spent = "its part of the budget" if attempt.cut else "the budget"
         message = (
@@ -131,6 +146,8 @@ def _stopped(attempt: Attempt, cwd: Path, budget_s: float) -> list[Doubt]:
 
 
 def _why_unfinished(attempt: Attempt, cwd: Path) -> str:
+    if attempt.asleep and not any(attempt.trace.loops()):
+        return "It was asleep. If that is a wait for the network, allow it with --network."
     if not attempt.trace.roots and not attempt.cut:
         return "It kept no steady pace in an input file, and printed no counter with a total."
     if not attempt.orders.leap:

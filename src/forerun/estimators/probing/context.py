@@ -53,7 +53,9 @@ class Probe:
         allowed = self.policy.leap_with_network or not self.policy.network
         return bool(self.workload.knobs or sampled) and allowed
 
-    def tell(self, activity: str, *, covered_s: float, ram_bytes: int) -> None:
+    def tell(
+        self, activity: str, *, covered_s: float, ram_bytes: int, expected_s: float | None = None
+    ) -> None:
         if self.on_progress:
             self.on_progress(
                 Progress(
@@ -61,6 +63,7 @@ class Probe:
                     activity=activity,
                     covered_s=max(covered_s, 0.0),
                     ram_bytes=ram_bytes,
+                    expected_s=expected_s,
                 )
             )
 
