@@ -118,7 +118,7 @@ def main():
     parser.add_argument("traces", nargs="+", type=Path)
     parser.add_argument("--sized", nargs="*", type=Path, default=[])
     args = parser.parse_args()
-    each = {path.stem: scored(in_time_order(path)) for path in args.traces}
+    each = {path.stem.removeprefix("trace_"): scored(in_time_order(path)) for path in args.traces}
     totals = {rule: Score() for rule in next(iter(each.values()))}
     for scores in each.values():
         for rule, score in scores.items():

@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 
@@ -137,6 +138,7 @@ def test_how_a_pbs_job_ended(read, old, new, status):
     [
         "the job's output\n" * 100 + REPORT,
         BACCT,
+        BACCT.replace("\n", "  \n").replace(" <", "\u00a0<"),
         json.dumps({"COMMAND": "bjobs", "RECORDS": [BJOBS, {"JOBID": "9", "ERROR": "not found"}]}),
         "|".join(BJOBS) + "\n" + "|".join(BJOBS.values()),
     ],
@@ -147,6 +149,12 @@ def test_lsf(read, text):
     assert (run.name, run.status, run.wall_s, run.cpu_cores) == ("fit", "finished", 3600, 2)
     assert (run.shape, run.ram_bytes) == (Shape(nodes=2, tasks=8, gpus=2), 2 * GIB)
     assert run.command == "job 55[3]" and run.at_s
+
+
+def test_torques_cores_are_those_that_it_placed(read):
+    (run,) = read(re.sub(r"Resource_List.select=\S+", "exec_host=a/0-3,6+a/7", LOG))
+
+    assert run.requested_cpus == 6
 
 
 def test_an_lsf_job_killed_at_its_memory_limit_needs_more(read):
@@ -162,6 +170,7 @@ def test_an_lsf_job_killed_at_its_memory_limit_needs_more(read):
         (QSTAT.replace("41943040kb", "lots"), "line 1: resources_used.mem 'lots' is not a size"),
         ("output\n" * 100 + REPORT.replace("4096 MB", "x"), "line 102: Max Memory 'x'"),
         (BACCT[:-60], "line 5: .* cut short"),
+        ("JOBID|STAT|RUN_TIME\n1|DONE.|5\n", "line 2: stat .* is not a state"),
         ("JOBID|STAT\n1|DONE\n", "line 2: there is no run_time"),
     ],
 )

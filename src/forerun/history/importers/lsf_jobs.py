@@ -18,6 +18,19 @@ from forerun.history.importers.records import Item, Record, shape_of
 from forerun.history.importers.tables import header_in, table_in
 
 DESCRIPTION = "LSF's `bjobs -o`"
+_STATES = (
+    "DONE",
+    "EXIT",
+    "PEND",
+    "PROV",
+    "PSUSP",
+    "RUN",
+    "USUSP",
+    "SSUSP",
+    "UNKWN",
+    "WAIT",
+    "ZOMBI",
+)
 _CAUSES: dict[str, Status] = {
     **dict.fromkeys(("MEMLIMIT", "SWAP"), "out_of_memory"),
     **dict.fromkeys(("RUNLIMIT", "CPULIMIT", "DEADLINE"), "timeout"),
@@ -59,10 +72,12 @@ def read(lines: Iterable[str]) -> Iterator[Item]:
 def _job(fields: Mapping[str, object]) -> Record | None:
     if "run_time" not in fields and "error" not in fields:
         raise ValueError("there is no run_time. Add it to the fields of bjobs -o.")
-    state, wall_s = field(fields, "stat", str.upper), field(fields, "run_time", _seconds)
+    state, wall_s = field(fields, "stat", _state), field(fields, "run_time", _seconds)
     if state not in ("DONE", "EXIT") or wall_s is None or (state == "EXIT" and not wall_s):
         return None
     job_id, index = field(fields, "jobid", str) or "", field(fields, "jobindex", number)
+    if not job_id:
+        raise ValueError("this job has no jobid.")
     name = field(fields, "job_name", str) or job_id
     if (task := re.search(r"\[[0-9]+\]$", name)) or index:
         job_id += task[0] if task else f"[{index:.0f}]"
@@ -140,6 +155,12 @@ def lsf_moment_s(text: str) -> float | None:
         if then > datetime.now() + timedelta(days=1):
             return then.replace(year=then.year - 1).timestamp()
     return at_s
+
+
+def _state(text: str) -> str:
+    if text.upper() not in _STATES:
+        raise ValueError("is not a state of LSF's")
+    return text.upper()
 
 
 def _seconds(text: str) -> float | None:

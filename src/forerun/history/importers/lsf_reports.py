@@ -19,13 +19,13 @@ MOST_LINES = 20_000  # of one report; the job's own output may follow it
 _START = re.compile(
     r"Subject: Job ([0-9]+(?:\[[0-9]+\])?): <|Job <([0-9]+(?:\[[0-9]+\])?)>, (?:Job Name|User) <"
 )
-_WRAP = " " * 21
+_WRAP, _WIDTH = " " * 21, 79
 _FIGURE = re.compile(r"^ +([A-Z][A-Za-z ]+?) +: +(.*?)(?: sec\.)? *$", re.M)
 _DATE = r"[A-Z][a-z]{2} [A-Z][a-z]{2} +[0-9]+ [0-9:]{8}(?: [0-9]{4})?"
 
 
 def recognises(head: list[str]) -> bool:
-    return any(_START.match(line) for line in head)
+    return any(_START.match(_plain(line)) for line in head)
 
 
 def read(lines: Iterable[str]) -> Iterator[Item]:
@@ -36,7 +36,7 @@ def read(lines: Iterable[str]) -> Iterator[Item]:
 
 def _reports(lines: Iterable[str]) -> Iterator[tuple[int, re.Match[str], str]]:
     began, start, kept = 0, None, list[str]()
-    for line, text in enumerate(lines, 1):
+    for line, text in enumerate(map(_plain, lines), 1):
         if found := _START.match(text):
             if start:
                 yield began, start, "".join(kept)
@@ -45,6 +45,11 @@ def _reports(lines: Iterable[str]) -> Iterator[tuple[int, re.Match[str], str]]:
             kept.append(text[:10_000])
     if start:
         yield began, start, "".join(kept)
+
+
+def _plain(line: str) -> str:
+    """Mail programs and web pages change a report's spaces."""
+    return line.replace("\u00a0", " ").rstrip() + "\n"
 
 
 def _first(pattern: str, text: str) -> str:
@@ -96,7 +101,9 @@ def _gpus(request: str, nodes: int, slots: int) -> int:
 
 def _account(job_id: str, text: str) -> Record | None:
     about, _, usage = text.partition("Accounting information about this job:")
-    about = about.replace("\n" + _WRAP, "")
+    # bacct wraps its lines even within a word, and a short line has lost the spaces at its end.
+    about = re.sub(f"(?m)^(.*)\n(?={_WRAP})", lambda found: found[1].ljust(_WIDTH) + "\0", about)
+    about = about.replace("\0" + _WRAP, "")
     table = re.search(r"^ *(CPU_T .*)\n(.*)", usage, re.M)
     if not table:
         raise ValueError("this job has no accounting table. Use bacct -l, or bjobs -o.")

@@ -69,6 +69,7 @@ def _listed(lines: Iterable[str]) -> Iterator[tuple[int, str, Fields]]:
     began, job_id, name = 0, "", ""
     fields: dict[str, str] = {}
     for line, text in enumerate(lines, 1):
+        text = text.replace("\u00a0", " ")
         if found := _JOB_ID.fullmatch(text):
             if job_id:
                 yield began, job_id, fields
@@ -96,6 +97,8 @@ def _job(job_id: str, fields: Fields) -> Iterator[Item]:
         yield "An array is listed without its tasks, unless qstat has -t."
         return
     wall_s, state = field(fields, "resources_used.walltime", clock_s), fields.get("job_state")
+    if not state:
+        raise ValueError("this job has no job_state.")
     if wall_s is None or str(state).upper() not in ("F", "C", "X", "REQUEUED"):
         yield None
         return
@@ -143,6 +146,14 @@ def _whole(text: str) -> int:
     return int(text)
 
 
+def _slots(hosts: str) -> int:
+    """The cores in a/0*8+b/0*8, or in Torque's a/0-3,6+b/0."""
+    spans = re.findall(r"[/,]([0-9]{1,6})(?:-([0-9]{1,6}))?(?:\*([0-9]{1,6}))?", hosts)
+    return sum(
+        int(times or 1) * (int(last or first) - int(first) + 1) for first, last, times in spans
+    )
+
+
 def _asked(fields: Fields) -> dict[str, float]:
     """Totals for the whole job. The server's own sums come before those of the chunks."""
     totals = dict.fromkeys(("nodes", "ncpus", "mpiprocs", "ngpus", "mem"), 0.0)
@@ -161,6 +172,7 @@ def _asked(fields: Fields) -> dict[str, float]:
     for name in ("ncpus", "mpiprocs", "ngpus"):
         totals[name] = field(fields, f"resource_list.{name}", number) or totals[name]
     totals["nodes"] = max(field(fields, "resource_list.nodect", number) or totals["nodes"], 1)
+    totals["ncpus"] = max(totals["ncpus"], field(fields, "exec_host", _slots) or 0)
     each_bytes = field(fields, "resource_list.pmem", size_bytes) or 0
     totals["mem"] = (
         field(fields, "resource_list.mem", size_bytes)
