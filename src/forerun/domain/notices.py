@@ -48,6 +48,8 @@ class Code(StrEnum):
     COUNTER_NOT_MOVED = "counter_not_moved", "bound"
     PARTIAL_PROGRESS = "partial_progress", "bound"
     SLOWING = "slowing", "bound"
+    STAGE_FAILED = "stage_failed", "bound"
+    UNREADABLE_LOOP = "unreadable_loop", "bound"
     TOO_FEW_STEPS = "too_few_steps", "bound"
     NO_GROWTH_SEEN = "no_growth_seen", "bound"
 
@@ -87,6 +89,7 @@ class Code(StrEnum):
     SAMPLED_TABLES = "sampled_tables", "medium"
     ECVSS = "ecvss", "medium"
     START_ONLY = "start_only", "medium"
+    SHORTENED_INPUT = "shortened_input", "medium"
     END_NOT_SEEN = "end_not_seen", "medium"
     FEW_STEPS = "few_steps", "low"
     NO_SMALLER_RUN = "no_smaller_run", "high", Trait.ONE_REQUEST

@@ -15,6 +15,7 @@ class Registration(NamedTuple):
 # `auto` goes down the list, first through those that don't probe, until one gives a figure.
 ESTIMATORS = {
     "recall": Registration("recall.estimator", automatic=True),
+    "shell": Registration("shell.estimator", automatic=True, probes=True),
     "progress": Registration("progress.estimator", automatic=True, probes=True),
     "leap": Registration("leap.estimator", automatic=True, probes=True),
     "ladder": Registration("ladder.estimator", automatic=True, probes=True, needs_size=True),

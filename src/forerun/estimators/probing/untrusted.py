@@ -21,6 +21,13 @@ def trace_lines(path: Path, offset: int = 0) -> list[bytes]:
     return [line + b"\n" for line in content.split(b"\n")[:-1]]
 
 
+def written(path: Path) -> bytes:
+    """A file that the job wrote for us."""
+    if (content := _content(path, os.O_NOFOLLOW, 0, MOST_TRACE_BYTES)) is None:
+        raise ForerunError("bad_trace", "The job's list of tasks is over 128 MiB.")
+    return content
+
+
 def source(path: str) -> bytes:
     return _content(path, 0, 0, MOST_SOURCE_BYTES) or b""
 

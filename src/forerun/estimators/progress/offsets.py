@@ -41,6 +41,7 @@ class Offsets:
     def __init__(self, temporary_folders: set[str]) -> None:
         self.spills = False  # it writes temporary files, which a later phase will read
         self.reading: list[OpenFile] = []
+        self.writing: set[str] = set()
         self._temporary_folders = temporary_folders
         self._inputs: dict[tuple[int, tuple[int, int]], _Input] = {}
 
@@ -51,6 +52,7 @@ class Offsets:
             for file in files:
                 if file.writable:
                     self.spills |= self._is_spill(file)
+                    self.writing.add(file.path)
                 elif file.size_bytes >= LEAST_INPUT_BYTES:
                     self.reading.append(file)
                     with suppress(OSError):  # The process has ended.

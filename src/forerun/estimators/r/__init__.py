@@ -1,0 +1,1 @@
+"""The R probe: sample the loops of a script that Rscript runs."""
