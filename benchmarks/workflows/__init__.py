@@ -1,0 +1,1 @@
+"""The benchmark of shell jobs, workflows, R, notebooks and data frames."""
