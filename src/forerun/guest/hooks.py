@@ -35,6 +35,7 @@ class Hooks:
         runtime, time = self.runtime, JobTime(self.runtime)
         for name, hook in {
             "quiet": runtime.code.quiet,
+            "residuals": runtime.code.residuals,
             "seen": runtime.code.seen,
             "fired": runtime.code.fired,
             "thresholds": _Thresholds(runtime),

@@ -6,6 +6,7 @@ import math
 from typing import Any
 
 from . import sizes
+from .convergence import Convergence
 from .costs import ItemSizes, Shape, Span
 from .native import read_locals
 from .running import RunningLoop
@@ -26,6 +27,7 @@ class Horizon:
         self._is_measured = False
         self.schedule = Schedule(loop.site, runtime.code)
         self.shape, self.ending = Shape(), Ending()
+        self.convergence = Convergence(runtime, loop, self.schedule)
 
     @property
     def may_stop_early(self) -> bool:

@@ -18,7 +18,7 @@ import re
 from types import CodeType
 from typing import Any
 
-from . import threshold_branches
+from . import convergence, threshold_branches
 from .branches import count_firings
 from .cache_misses import time_misses
 from .runtime import Runtime
@@ -27,6 +27,7 @@ from .statements import USES_FRAMES, statements_of
 from .syntax import (
     CLOCK,
     CLOCK_CALLS,
+    LOOPS,
     SUSPENDS,
     Imports,
     called,
@@ -92,6 +93,7 @@ class _Rewriter(ast.NodeTransformer):
         self._survey(tree)
         self.in_function = self.in_loop = False
         self.thresholds: dict[ast.expr, str] = {}
+        self.residuals: dict[ast.expr, str] = {}
 
     def _survey(self, tree: ast.Module) -> None:
         code, names = self.runtime.code, self.imports.names
@@ -148,7 +150,13 @@ class _Rewriter(ast.NodeTransformer):
         key = self._enter(node)
         if not key:
             return node
-        return as_for(node, _unless_quiet(key, hook("forever"), hook("loop", key, hook("forever"))))
+        if any(isinstance(n, (*LOOPS, ast.Global, ast.Nonlocal)) for n in walk(node.body)):
+            ticks = _unless_quiet(key, hook("forever"), hook("loop", key, hook("forever")))
+            return as_for(node, ticks)
+        # A tight loop runs slower as a `for`, so a quiet one stays as it was written.
+        watched = as_for(node, hook("loop", key, hook("forever")))
+        choice = ast.If(ast.Compare(key, [ast.In()], [hook("quiet")]), [node], [watched])
+        return ast.copy_location(choice, node)
 
     def visit_ListComp(self, node: ast.ListComp) -> Any:
         return self._comprehension(node, "fill")
@@ -204,6 +212,8 @@ class _Rewriter(ast.NodeTransformer):
 
     def visit_Compare(self, node: ast.Compare) -> ast.AST:
         self.generic_visit(node)
+        if node in self.residuals and node not in self.thresholds:
+            return convergence.watched(self.residuals[node], node)
         return (
             threshold_branches.checked(self.thresholds[node], node)
             if node in self.thresholds
@@ -231,6 +241,9 @@ class _Rewriter(ast.NodeTransformer):
         site = LoopSite(self.file, node.lineno, None if suspends else node)
         site.awaits = any(isinstance(n, SUSPENDS) for n in walk([node]))
         key = None if suspends else self._register(node, site)
+        for test in convergence.exit_tests(node) if key else ():
+            self.residuals[test] = f"{self.file}:{test.lineno}:{test.col_offset}"
+            site.residuals.append(self.residuals[test])
         outer, self.in_loop = self.in_loop, True
         self.generic_visit(node)
         self.in_loop = outer

@@ -158,6 +158,7 @@ class Schedule:
         }
         self.periodics: list[PeriodicBranch] = []
         self.costly_periodics: list[PeriodicBranch] = []
+        self.converges_at: dict[str, int] = {}  # by test
         self._time = _TestTracker(Test("", "<"), "clock")
         self._by_chance: set[str] | None = None
         self.expected: dict[_TestTracker, tuple[float, float]] = {}
@@ -294,6 +295,12 @@ class Schedule:
 
     def _when(self, exit_: Exit, position: int) -> tuple[float, bool]:
         times = [self._first(test, wanted, position) for test, wanted in exit_.needs]
+        times = [
+            (max(self.converges_at[test.key], position), True)
+            if test.key in self.converges_at and not certain
+            else (at, certain)
+            for (test, _), (at, certain) in zip(exit_.needs, times)
+        ]
         at = max((at for at, _ in times), default=position)
         certain = all(certain for _, certain in times)
         for test, wanted in exit_.needs:  # `if step % 100 == 0: if step >= limit: break`

@@ -70,6 +70,7 @@ class LoopSite:
         self.held = False  # must run whole
         self.passes_over = any(isinstance(n, ast.Continue) for n in walk(node.body if node else ()))
         self.awaits = False
+        self.residuals: list[str] = []  # the tests that may wait for it to converge
         self.gathers = False  # a comprehension
         self.sizes: tuple[Any, Any] = None, None  # the latest `sizes.SizeTable`, and what it is of
         self.last_leap = 0, 0, 0  # the loop's number in the trace; iterations skipped, and run

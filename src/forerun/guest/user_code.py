@@ -38,6 +38,7 @@ class UserCode:
         self.tests: dict[str, Test] = {}
         self.seen: dict[str, tuple[Any, Any]] = {}  # the sides of tests made in other frames
         self.fired: defaultdict[str, int] = defaultdict(int)  # by `branches.Branch.key`
+        self.residuals: dict[str, Any] = {}  # by test, for the long loops that are running
         self.quiet: set[str] = set()  # sites that run as written, for speed
         self.thresholds: set[str] = set()  # tests that `threshold_branches` follows
         self._bodies: dict[LoopSite, LoopBody] = {}
