@@ -1,10 +1,13 @@
 """Work handed to a pool of threads or processes."""
 
+import random
+
 import pytest
 
 from forerun import ForerunError
 from forerun.guest.costs import Span
 from forerun.guest.pools.makespan import TaskCosts, spread_order
+from forerun.guest.pools.task_sizes import size_table, task_costs
 
 JOB = """
 import concurrent.futures as futures, multiprocessing
@@ -222,3 +225,44 @@ def test_the_makespan_follows_the_order_and_the_chunks():
     assert profile.makespan_s(workers=2, chunk=1, dispatch_s=0) == 10
     assert profile.makespan_s(workers=4, chunk=3, dispatch_s=0.5) == 9.5
     assert profile.error == 0
+
+
+def sized_costs(sizes, cost_of, picks):
+    table = size_table(sizes)
+    alone = {at: cost_of(sizes[at]) for at in table.largest}
+    samples = [Span(at, 1, cost_of(sizes[at])) for at in picks if at not in alone]
+    return task_costs(samples, alone, len(sizes), table)
+
+
+@pytest.mark.parametrize("cost_of", [lambda n: 0.01 + n / 1e3, lambda n: n**2 / 1e5, lambda n: 1])
+def test_costs_follow_the_sizes_that_explain_them(cost_of):
+    chance = random.Random(0)
+    sizes = [chance.lognormvariate(3, 1.5) for _ in range(2000)]
+
+    costs = sized_costs(sizes, cost_of, range(0, 2000, 100))
+
+    assert costs.total_s == pytest.approx(sum(map(cost_of, sizes)), rel=0.03)
+
+
+def test_a_huge_task_sets_the_end_and_stands_for_no_other():
+    sizes = [1.0] * 20_000
+    sizes[15_001] = 1e5
+
+    costs = sized_costs(sizes, lambda size: size, [0, 5000, 15_000])
+
+    assert costs.total_s == pytest.approx(sum(sizes))
+    assert costs.makespan_s(workers=10, chunk=1, dispatch_s=0) == pytest.approx(1500.1 + 1e5)
+
+
+@pytest.mark.timing
+@pytest.mark.parametrize("call", ["map", "as_completed"])
+def test_one_huge_file_among_many_is_counted(predict, tmp_path, call):
+    (tmp_path / "in").mkdir()
+    for n in range(800):
+        (tmp_path / "in" / f"f{n}").write_bytes(b"x" * (20_000 if n == 3 else 10))
+    work = "def work(name):\n    for byte in open('in/' + name).read(): time.sleep(0.01)\n"
+    job = JOB.format(task_s=0, count=800, call=CALLS[call]).replace("def long", work + "def long")
+
+    answer = predict(job.replace("range(800)", "[f'f{n}' for n in range(800)]"), budget=6)
+
+    assert answer.is_about(200 + (4.9 if call == "map" else 0))

@@ -72,6 +72,8 @@ class Code(StrEnum):
     UNLIKE_TRIALS = "unlike_trials", "medium"
     SHORT_HISTORY = "short_history", "medium"
     LIBRARY_LOOP = "library_loop", "medium"
+    CONVERGES = "converges", "medium"
+    CHEAPER_ROUNDS = "cheaper_rounds", "medium"
     SOLVER_STEPS = "solver_steps", "medium"
     POOL_CONSUMER = "pool_consumer", "medium"
     UNPLACED_BRANCH = "unplaced_branch", "medium"

@@ -138,7 +138,8 @@ class Convergence:
         for key, residual in self._residuals.items() if clock.leaps == self._loop.leaps else ():
             residual.read(position, may_wait)
             ends.pop(key, None)
-            if residual.foreseen:
+            # A slow part of the error shows only once the fast parts have died away.
+            if residual.foreseen and spent_s > self._loop.cap_s / (1 + bool(self._loop.parent)):
                 ends[key] = math.ceil(residual.foreseen.likely)
         if clock.leaps > self._loop.leaps:
             ends.clear()

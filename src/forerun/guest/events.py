@@ -136,10 +136,11 @@ class PoolRun(NamedTuple):
 
 
 class Spread(NamedTuple):
-    """How far the loop's length may be too high and too low, relative to what was skipped."""
+    """How far the cost of what was skipped may be too high and too low, relative to it."""
 
     under: float
     over: float
+    factor: float = 1.0  # what the skipped iterations cost, over what the latest suggest
 
 
 class Candidates(NamedTuple):

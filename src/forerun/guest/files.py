@@ -45,6 +45,15 @@ def opened_around(names: list[str]) -> tuple[str, str] | None:
     return next((around for around, count in found.most_common(1) if count > 1), None)
 
 
+def latest_opened() -> tuple[str, ...]:
+    return tuple(_latest)[-8:]
+
+
+def add_opened(paths: tuple[str, ...]) -> None:
+    """Files that a worker opened for this process."""
+    _latest.extend(paths)
+
+
 def count_written() -> int:
     return len(_written)
 

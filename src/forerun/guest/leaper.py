@@ -63,6 +63,7 @@ class Leaper:
             self._record(position)
         sampler.position = position
         self.horizon.thresholds.release(position)
+        self.horizon.convergence.close()
         if self.leader:
             self.leader.close()
         try:
@@ -109,12 +110,14 @@ class Leaper:
                 self._restart(count, samples.spans[count].start)
             horizon.thresholds.read(sampler.position)
         horizon.read_tests(sampler.position)
+        horizon.convergence.look(sampler.position, has_jumped=bool(samples.gaps))
         if horizon.schedule.astray and not self.held:
             self.runtime.trace.note("counter_not_moved", loop.site.file, loop.site.line)
             self.held = True
         horizon.look(sampler.position, samples.rate_s())
         if (size := self._jump_size()) > 0:
             self.jumper.jump(size)
+            horizon.convergence.look(sampler.position, has_jumped=True)
         # A source that could not be moved has items left, which the loop must not take.
         is_cut = samples.gaps and not loop.source.movable and loop.source.left() == 0
         if loop.bound is not None and sampler.position >= loop.bound and is_cut:

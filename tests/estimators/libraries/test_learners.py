@@ -2,7 +2,7 @@
 
 import pytest
 
-pytestmark = pytest.mark.trainer
+pytestmark = [pytest.mark.trainer, pytest.mark.timing]
 
 DATA = "import numpy\nx = numpy.random.default_rng(0).random((3000, 5)); y = x[:, 0] > x[:, 1]\n"
 
@@ -47,6 +47,8 @@ def test_a_grid_search_tries_each_candidate(predict):
     """, budget=15)  # fmt: skip
 
     assert answer.is_about(184)
+    dearest = answer.phases[0].parts[0]
+    assert dearest.where == "pause_s=1.5" and dearest.wall_s == pytest.approx(150, rel=0.1)
 
 
 BOOSTERS = {
@@ -105,3 +107,20 @@ def test_a_study_that_prunes_may_take_far_less(predict):
 
     assert answer.confidence == "low"
     assert "pruned_trials" in answer.codes
+
+
+def test_a_cross_validation_of_a_booster_whose_rounds_get_cheaper(predict):
+    pytest.importorskip("sklearn")
+    pytest.importorskip("lightgbm")
+    job = """
+from lightgbm import LGBMRegressor
+from sklearn.model_selection import cross_val_score
+pause = lambda state: time.sleep(0.1 * (state.iteration + 1) ** -0.3)
+model = LGBMRegressor(n_estimators=2000, num_leaves=2, learning_rate=1e-3, n_jobs=1, verbose=-1)
+check(len(cross_val_score(model, x, y, cv=5, params={"callbacks": [pause]})) == 5)
+"""
+    answer = predict(DATA + job, budget=16)
+
+    true_s = 5 * sum(0.1 * n**-0.3 for n in range(1, 2001))
+    assert answer.wall_s.value == pytest.approx(true_s, rel=0.25)
+    assert "cheaper_rounds" in answer.codes

@@ -40,6 +40,8 @@ RAM_NOISE, RAM_NOISE_BYTES = 0.01, MIB
 # A row costs more once a table outgrows the caches: the mean and spread of the exponent's excess.
 BEND, BEND_SPREAD = 0.02, 0.04
 RAM_BEND_SPREAD = 0.03
+# Growth this small may be buffers that fill and threads that start, and so level off.
+SMALL_S, SMALL_BYTES, LEVELLING = 0.05, 16 * MIB, 0.35
 USELESS_RATIO = 6.0
 UNSURE_RATIO = 2.5
 BUSY_CORES = 0.7  # a statement that uses fewer is waiting, which threads don't shorten
@@ -53,7 +55,7 @@ class _Scaler:
         chance, self.reach = np.random.default_rng(1), 1 / self.shares[-1]
         self.bend = self.reach ** chance.normal(BEND, BEND_SPREAD, DRAWS)
         self.ram_bend = self.reach ** chance.normal(0, RAM_BEND_SPREAD, DRAWS)
-        self.mix = chance.random(DRAWS)
+        self.mix, self.levelling = chance.random(DRAWS), LEVELLING * chance.random(DRAWS) ** 2
         self.steepest: list[Driver] = []  # a join's result, which later statements may still hold
         self.exact = self._exact_steps()
         self.known = self._known_sizes()
@@ -99,20 +101,27 @@ class _Scaler:
         whole_s = scaled(
             times_s, [*drivers, *filter(None, [steep])], noise=NOISE, floor=NOISE_S, seed=seed
         )
-        grown_s = np.maximum(whole_s - times_s[-1], 0)
+        grown_s = np.maximum(whole_s - times_s[-1], 0) * self._kept(times_s, SMALL_S * cores)
         wall_s = whole_s = times_s[-1] + grown_s * self.bend ** min(cores, 1)
         if by_cpu:
             wall_s = whole_s / self._cores(cores, begun)
         levels = series(lambda step: step.ram_bytes)
         held = [linear(self.shares), *drivers[1:], *self.steepest]
         ram = scaled(levels, held[:4], noise=RAM_NOISE, floor=RAM_NOISE_BYTES, seed=seed)
-        ram = levels[-1] + np.maximum(ram - levels[-1], 0) * self.ram_bend
+        ram = levels[-1] + np.maximum(ram - levels[-1], 0) * self.ram_bend * self._kept(
+            levels, SMALL_BYTES
+        )
         cpu_s = whole_s if by_cpu else whole_s * cores
         return (
             np.maximum(wall_s, begun.wall_s),
             np.maximum(cpu_s, begun.cpu_s),
             np.maximum(ram, begun.ram_bytes),
         )
+
+    def _kept(self, values: Array, small: float) -> Array:
+        """The share of a straight line's growth that is left if it levels off."""
+        weight = small / (small + max(values[-1] - values[-2], 0) + 1e-9)
+        return np.asarray(self.reach ** (-weight * self.levelling))
 
     def _drivers(
         self, walls_s: Array, series: Callable[[Callable[[Step], float]], Array]
@@ -165,7 +174,7 @@ def forecast(full: TableRun, runs: Sequence[TableRun], context: ProbeSummary) ->
     total_s = np.maximum(outside_s + sum(walls_s.values()), full.wall_s)
     low_s, wall_s, high_s = map(float, np.quantile(total_s, (0.05, 0.5, 0.95)))
     wall = drifting(wall_s, under_s=wall_s * (wall_s / low_s - 1), over_s=high_s - wall_s)
-    ram = _ram(np.max(list(levels.values()), axis=0), full, largest)
+    ram = _ram(np.max(list(levels.values()), axis=0), full)
     doubts = doubts_of(largest.attempt, cwd, context.budget_s)
     if high_s > USELESS_RATIO * low_s or is_bounded(doubts):
         return None
@@ -208,8 +217,8 @@ def forecast(full: TableRun, runs: Sequence[TableRun], context: ProbeSummary) ->
     )
 
 
-def _ram(peaks: Array, full: TableRun, largest: TableRun) -> Estimate:
-    seen_bytes = max(run.attempt.outcome.measurement.ram_bytes for run in (full, largest))
+def _ram(peaks: Array, full: TableRun) -> Estimate:
+    seen_bytes = full.attempt.outcome.measurement.ram_bytes
     low, value, high = np.quantile(np.maximum(peaks, seen_bytes), (0.05, 0.5, 0.99))
     plain = safe(float(value), float(value) - seen_bytes, RAM_MARGIN)
     high = max(plain.high or 0, safe(float(high), 0, RAM_MARGIN_COMPLETE).high or 0)

@@ -20,6 +20,8 @@ FIRST_SHARE = 1 / 128
 MOST_SHARE = 1 / 4
 LEAST_RUNS = 3
 ENOUGH_S = 5.0  # of work on the sample, beyond the job's fixed costs
+LEAST_WORK_S, FAR_SHARE = 1.5, 1 / 100
+MOST_FACTOR = 16
 MOST_RUNS = 8
 
 
@@ -66,7 +68,8 @@ def by_samples(probe: Probe, stopped: Attempt) -> Forecast | None:
         return None
     marks = max(len(process.marks) for process in stopped.trace.processes())
     runs = _climb(probe, max(table.size_bytes for table in full.tables), marks)
-    if len(runs) < 2:
+    # So little work is mostly first calls and empty buffers, which a large table does not repeat.
+    if len(runs) < 2 or (runs[-1].share < FAR_SHARE and runs[-1].table_s < LEAST_WORK_S):
         return None
     from forerun.estimators.frames.forecast import forecast  # NumPy is slow to load.
 
@@ -106,19 +109,16 @@ def _climb(probe: Probe, largest_bytes: int, marks: int) -> list[TableRun]:
 
 
 def _next_share(runs: list[TableRun], left_s: float) -> float | None:
-    last, work_s, asked = runs[-1], runs[-1].table_s, runs[-1].share
+    """As large as can be paid for, since small samples show mostly fixed costs. Then between."""
+    last, work_s = runs[-1], runs[-1].table_s
     if len(runs) > 1:
         rate_s = (last.table_s - runs[-2].table_s) / (last.share - runs[-2].share)
         work_s = min(max(rate_s * last.share, work_s / 4), work_s)
-    if len(runs) >= LEAST_RUNS and work_s > ENOUGH_S:
-        return None
-    fixed_s, to_come = last.wall_s - work_s, max(LEAST_RUNS - len(runs), 1)
-    for factor in (8, 4, 3, 2)[work_s > 0.15 or asked * 8**to_come > MOST_SHARE :]:
-        needed_s = sum(fixed_s + work_s * factor ** (n + 1) for n in range(to_come))
-        if asked * factor <= 1.1 * MOST_SHARE and 1.3 * needed_s + 0.3 < left_s:
-            return asked * factor
-    if len(runs) >= LEAST_RUNS:
-        return None
-    if asked < MOST_SHARE / 2 and 1.2 * (last.wall_s + 2 * work_s) < left_s:
-        return 3 * asked
-    return runs[0].share / 3
+    fixed_s, lacking = last.wall_s - work_s, len(runs) + 1 < LEAST_RUNS
+    spare_s = (0.8 * left_s - fixed_s * (1 + lacking)) / (1 + lacking / 4)
+    factor = min(min(spare_s, 1.5 * ENOUGH_S) / max(work_s, 1e-3), MOST_SHARE / last.share)
+    if factor >= (3 if len(runs) >= LEAST_RUNS else 2):
+        return last.share * min(factor, MOST_FACTOR)
+    if len(runs) > 1 and last.share > 6 * runs[-2].share:
+        return last.share / 3 if fixed_s + work_s / 3 < left_s else None
+    return runs[0].share / 3 if len(runs) < LEAST_RUNS else None

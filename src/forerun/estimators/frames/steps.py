@@ -63,7 +63,15 @@ def table_run(attempt: Attempt) -> TableRun | None:
             made, unfinished = (0, 0), visit
         wall_s, cpu_s = (max(cost, 0.0) for cost in costs)
         sizes = start.rows_read, *made
-        steps[visit] = Step(wall_s, cpu_s, segment.ram_bytes, *sizes, segment.start.at_s)
+        ram_bytes = segment.ram_bytes
+        cut_s = [
+            t for t, x in process.tables if x.share < 1 and segment.start.at_s < t < segment.to_s
+        ]
+        if cut_s:  # Cutting the sample took memory too, up to the first reading after it.
+            later = [sample for sample in samples if sample.at_s > cut_s[-1]][1:]
+            inside = [sample for sample in later if sample.at_s < segment.to_s] or later[:1]
+            ram_bytes = max((sample.ram_bytes for sample in inside), default=ram_bytes)
+        steps[visit] = Step(wall_s, cpu_s, ram_bytes, *sizes, segment.start.at_s)
     start_s = process.marks[0].at_s - process.marks[0].own_s - attempt.started_s
     read_s = max((s.from_s for s in steps.values() if s.from_s <= process.tables[0][0]), default=0)
     table_s = sum(step.wall_s for step in steps.values() if step.from_s >= read_s)

@@ -189,7 +189,7 @@ def _early_stop(attempt: Attempt, wall: Estimate, extra: Cost, cwd: Path) -> Ear
     # A brief search that ends at its first hit is no phase of the job.
     stopped = [x for p in trace.processes() for x in p.loops if x.left_bound and x.strides]
     loop = max(stopped, key=lambda x: x.to_s - x.from_s, default=None)
-    if loop is None or loop.to_s - loop.from_s < 0.1 * wall.value:
+    if loop is None or (loop.to_s - loop.from_s < 0.1 * wall.value and not loop.jumps):
         return None
     ended_s = attempt.started_s + outcome.measurement.wall_s
     more = tally(trace, outcome.samples, ended_s, to_bounds=True).extra

@@ -264,7 +264,10 @@ class _Timeline:
     def _trends(self, process: ProcessRun, place: SourceLine) -> dict[LoopRun, _Found]:
         """State may pile up over all the runs of a loop, or start afresh with each."""
         runs = [x for x in process.all_loops() if x.place == place and x.strides and not x.pooled]
-        runs = sorted((x for x in runs if x.clock_s is None), key=lambda loop: loop.from_s)
+        runs = sorted(
+            (x for x in runs if x.clock_s is None and not x.has_own_trend),
+            key=lambda loop: loop.from_s,
+        )
         # A loop that a recursion enters again is no sequence of runs.
         if not any(x.jumps for x in runs) or any(b.from_s < a.to_s for a, b in pairwise(runs)):
             return {}
@@ -346,6 +349,7 @@ class _Timeline:
             SIZE_ERROR * abs(wall.cost - project(seen, gaps, loop.shape).cost) if loop.sizes else 0
         )
         wall_s = wall.cost if loop.clock_s is None else loop.clock_s
+        wall_s *= loop.spread.factor if loop.spread else 1
         steady = sum(costs[1:] or costs, Cost())
         scale = wall_s / max(steady.wall_s, 1e-9)
         optional = any(jump.optional for jump in loop.jumps)
@@ -377,7 +381,7 @@ class _Timeline:
             )
         )
         if loop.spread:
-            under, over = loop.spread
+            under, over, _ = loop.spread
             skipped.extra += Cost(under_s=under * wall_s / Z_90, over_s=over * wall_s / Z_90)
         if loop.clock_s is not None:
             skipped.extra = replace(skipped.extra, under_s=0.0, over_s=0.0)

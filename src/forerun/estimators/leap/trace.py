@@ -82,6 +82,11 @@ class LoopRun:
         return self.to_s < math.inf
 
     @property
+    def has_own_trend(self) -> bool:
+        """The guest has extended a booster's falling cost already."""
+        return self.spread is not None and self.spread.factor != 1
+
+    @property
     def counted(self) -> bool:
         """A pool's brief call is a detail of whatever else runs on its line."""
         brief = self.pooled and not self.jumps and self.to_s - self.from_s < 2 * ENGAGE_S

@@ -80,6 +80,14 @@ _NOTES: dict[str, str] = {
         "The history of the study at {} was too slow to fill in, so its sampler and storage may "
         "slow down more than the probe saw."
     ),
+    Code.CONVERGES: (
+        "The loop at {} runs until a residual is small enough. Its end was worked out from the "
+        "residual's trend, and comes later if that flattens."
+    ),
+    Code.CHEAPER_ROUNDS: (
+        "The rounds of the booster at {} were still getting cheaper, and the forecast carries that "
+        "on. A larger --budget sees more of them."
+    ),
     Code.SOLVER_STEPS: (
         "The solver at {} took steps of a steady length, and the forecast is for such steps to the "
         "end. If the system grows stiffer or settles later, the real time differs."

@@ -7,14 +7,10 @@ from itertools import cycle, islice
 from typing import Any
 
 from . import ubjson
-from .adapter import LoopAdapter
+from .rounds import Rounds
 
 
-class _Rounds(LoopAdapter):
-    drifts = True
-
-
-class LightGbmFolds(_Rounds):
+class LightGbmFolds(Rounds):
     def begin(self) -> None:
         self.callbacks = self.local("callbacks_after_iter")
         self.optional = self.is_stopped_by(self.callbacks)
@@ -28,6 +24,7 @@ class LightGbm(LightGbmFolds):
     refills = True
 
     def finish(self, skipped: int) -> None:
+        super().finish(skipped)
         booster, basic = self.local("booster"), sys.modules["lightgbm.basic"]
         grown = booster.current_iteration()
         late = max(grown // 2, 1)
@@ -44,7 +41,7 @@ def _handle(booster: Any) -> Any:
     return booster._handle if hasattr(booster, "_handle") else booster.handle  # before 4.0
 
 
-class XgBoostFolds(_Rounds):
+class XgBoostFolds(Rounds):
     container = "callbacks_container"
 
     def begin(self) -> None:
@@ -60,6 +57,7 @@ class XgBoost(XgBoostFolds):
     refills = True
 
     def finish(self, skipped: int) -> None:
+        super().finish(skipped)
         booster = self.local("bst")
         saved = ubjson.load(bytes(booster.save_raw("ubj")))
         kind = saved["learner"]["gradient_booster"]

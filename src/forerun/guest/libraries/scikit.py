@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from .adapter import LoopAdapter
+from .rounds import Rounds
 
 
 class Perceptron(LoopAdapter):
@@ -19,10 +20,8 @@ class Perceptron(LoopAdapter):
         self.owner.n_iter_ += count
 
 
-class Stages(LoopAdapter):
+class Stages(Rounds):
     """Gradient boosting. A later `predict` walks every stage, so the skipped ones are filled."""
-
-    drifts = True
 
     def begin(self) -> None:
         self.optional = self.owner.n_iter_no_change is not None or bool(self.local("monitor"))
@@ -34,9 +33,7 @@ class Stages(LoopAdapter):
             stages[stage] = stages[stage - max(done // 2, 1)]
 
 
-class HistogramStages(LoopAdapter):
-    drifts = True
-
+class HistogramStages(Rounds):
     def begin(self) -> None:
         self.optional = self.owner.do_early_stopping_
 

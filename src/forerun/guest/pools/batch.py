@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from statistics import median
 from time import monotonic
@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from .. import files, loop_budget
 from ..costs import Span
-from ..events import LoopEnd, LoopStart, PoolRun, Stride
+from ..events import Candidates, LoopEnd, LoopStart, PoolRun, Stride
 from ..runtime import Runtime
 from ..sites import LoopSite
 from ..sources import FEW_ITEMS
@@ -20,6 +20,7 @@ from ..usage import memory_bytes
 from .makespan import TaskCosts, spread_order
 from .results import Repeated, ResultSlots, each_bytes
 from .task import Done, Timed
+from .task_sizes import size_table, task_costs
 
 WAVES = 8  # in one allowance
 MOST_VISITS = 12  # rounds of tasks that share an allowance, where each leaps inside
@@ -29,6 +30,8 @@ SURE = 0.04  # a standard error that needs no more samples
 UNLIKE = 0.25
 LEAST_SAMPLES = 6
 MOST_STREAMED_BYTES = 2**24
+WARM_UP = 2.0  # times the later tasks, for a worker's first: it has paid for imports or compiling
+MOST_NAMED = 12
 
 
 class PoolWork(NamedTuple):
@@ -41,6 +44,7 @@ class PoolWork(NamedTuple):
     chunk: int = 1  # tasks that a worker takes at once
     alike: int = 1  # neighbours that cost the same, as the folds of one candidate do
     streams: bool = False  # its results are handed over one by one, and may be dropped
+    name_of: Callable[[Any], str] | None = None  # for a search: a task's candidate
 
 
 class Batch:
@@ -51,15 +55,21 @@ class Batch:
         self.results = ResultSlots(self.count)
         self.stand_ins: list[Any] = []
         self.samples: dict[int, Span] = {}  # by the first task of those that each stands for
+        self.alone: dict[int, float] = {}  # the costs of tasks that stand for no others
+        self.first_places: list[int] = []
         self.unit = work.alike if self.count >= 2 * self.workers * work.alike else 1
+        if work.alike == self.count > 1:  # One round tells all, so its tasks get all the time.
+            self.unit = math.ceil(self.count / self.workers)
         self.dispatches_s: list[float] = []
         self.inner_leaps = self.dropped = 0
         self.optional = False
         self.pids: set[int] = set()
         self.levels: list[tuple[int, int]] = []  # the workers' memory after each wave
-        self.busy_s = self.ran_s = self.setup_s = self.task_s = self.result_bytes = 0.0
+        self.busy_s = self.usual_s = self.ran_s = 0.0
+        self.setup_s = self.task_s = self.result_bytes = 0.0
         self.output = files.Output(files.count_written())
         with runtime.clock.overhead:
+            self.sizes = size_table(work.items if work.alike == 1 else ())
             loop = runtime.innermost()
             parent = runtime.engage(loop)
             self.started_s, self.began_s = monotonic(), runtime.clock.now_s()
@@ -78,7 +88,7 @@ class Batch:
             self._sample()
             with self.runtime.clock.overhead:
                 self._account()
-                values, stand_ins = self.results.take(self.work.items)
+                values, stand_ins = self.results.take(self.work.items, self.alone.keys())
                 self.stand_ins += stand_ins
                 return values
         finally:
@@ -99,24 +109,45 @@ class Batch:
 
     def _sample(self) -> None:
         order, size = spread_order(math.ceil(self.count / self.unit)), self.workers
+        fresh = (unit * self.unit for unit in order if not self.results.known[unit * self.unit])
+        self._start(fresh)
         while self.results.count < self.count:
-            tiny = bool(self.samples) and self.task_s < TINY_S
+            size = self._wave_size(size)
+            tiny = self.task_s < TINY_S
             if tiny and self.results.count > TINY_AFTER * self.workers:
                 self._sample_blocks()
                 return
-            if self.samples and self._is_cheap() and not tiny:
+            if not tiny and self._is_cheap():
                 self._wave(self.results.missing())
                 return
-            if self.samples and not tiny and self._is_enough():
+            if not tiny and self._is_enough():
                 return
-            if not (places := [unit * self.unit for unit in islice(order, size)]):
+            if not (places := list(islice(fresh, size))):
                 self._wave(self.results.missing())
                 return
             self._wave(places)
-            rounds = self._allowance_s() / WAVES / self._slot_s()
-            if self.work.streams and self.result_bytes:
-                rounds = min(rounds, MOST_STREAMED_BYTES / self.result_bytes / self.workers)
-            size = min(4 * size, self.workers * max(int(rounds), 1))
+
+    def _start(self, fresh: Iterator[int]) -> None:
+        """The first wave, and the largest task by each size, which would else be missed."""
+        largest = list(self.sizes.largest[: self.count - 1])
+        self.alone = dict.fromkeys(largest, 0.0)
+        others = (place for place in fresh if place not in self.alone)
+        self.first_places = list(islice(others, max(self.workers - len(largest), 1)))
+        self._wave([*largest, *self.first_places])
+        if self.work.alike == 1 and self.results.count < self.count and not largest:
+            if len(self.first_places) < 2 and self.task_s < self.cap_s / WAVES:
+                self._wave([next(fresh)])
+            with self.runtime.clock.overhead:  # The tasks have shown which files their names mean.
+                self.sizes = size_table(self.work.items)
+            if largest := [at for at in self.sizes.largest if not self.results.known[at]]:
+                self.alone = dict.fromkeys(largest, 0.0)
+                self._wave(largest)
+
+    def _wave_size(self, last: int) -> int:
+        rounds = self._allowance_s() / WAVES / self._slot_s()
+        if self.work.streams and self.result_bytes:
+            rounds = min(rounds, MOST_STREAMED_BYTES / self.result_bytes / self.workers)
+        return min(4 * last, self.workers * max(int(rounds), 1))
 
     def _sample_blocks(self) -> None:
         while self.results.count < self.count:
@@ -149,7 +180,7 @@ class Batch:
 
     def _is_enough(self) -> bool:
         spent_s = self._spent_s()
-        if len(self.samples) * self.unit >= self.count:
+        if (len(self.samples) + len(self.alone)) * self.unit >= self.count:
             return True
         most_s = min(
             loop_budget.PATIENCE * self.cap_s, 0.6 * (self.runtime.clock.budget_left_s + spent_s)
@@ -162,7 +193,8 @@ class Batch:
     def _wave(self, places: list[int]) -> None:
         visits = min(math.ceil(self.count / self.unit / self.workers), MOST_VISITS)
         first, from_s = not self.samples, monotonic()
-        done: list[Done] = self._execute(Timed(self.work.call, self.cap_s / visits), places)
+        timed = Timed(self.work.call, self.cap_s / visits, len(self.samples) < 2)
+        done: list[Done] = self._execute(timed, places)
         with self.runtime.clock.overhead:
             busy_s = sum(task.to_s - task.from_s for task in done)
             self.busy_s += busy_s
@@ -170,11 +202,13 @@ class Batch:
                 self.setup_s = min(task.from_s for task in done) - from_s
             else:
                 self.dispatches_s.append(max(self._slots_s(done, from_s) - busy_s, 0) / len(done))
+            usual = [task for place, task in zip(places, done) if place not in self.alone]
+            self.usual_s += sum(task.to_s - task.from_s for task in usual)
             if not self.result_bytes:
-                self.result_bytes = each_bytes([task.value for task in done])
+                self.result_bytes = each_bytes([task.value for task in usual])
             for place, task in zip(places, done):
                 self._keep(place, task)
-            self.task_s = max(self.busy_s / self.results.count, 1e-7)
+            self.task_s = max(self.usual_s / (self.results.count - len(self.alone)), 1e-7)
             self._report(len(places), from_s)
 
     def _block(self, start: int) -> None:
@@ -218,12 +252,16 @@ class Batch:
         if place % self.unit:  # The first of its unit no longer stands for the others.
             head, size = self.samples[place - place % self.unit], 1
             self.samples[head.start] = Span(head.start, 1, head.cost / head.size)
-        self.samples[place] = Span(place, size, task.cost_s * size)
+        if place in self.alone:
+            self.alone[place] = task.cost_s
+        else:
+            self.samples[place] = Span(place, size, task.cost_s * size)
         self.ran_s += task.cost_s
         self.pids.add(task.worker[0])
         self.inner_leaps += task.leaps
         self.optional |= task.optional
         files.add_written(task.written)
+        files.add_opened(task.opened)
 
     def _slots_s(self, done: list[Done], from_s: float) -> float:
         """The workers' time in a wave, less their wait for its last task, which is our doing."""
@@ -244,7 +282,19 @@ class Batch:
         return monotonic() - self.started_s - self.setup_s
 
     def _profile(self) -> TaskCosts:
-        return TaskCosts(list(self.samples.values()), self.count)
+        samples, alone = dict(self.samples), dict(self.alone)
+        later_s = [s.cost for at, s in samples.items() if at not in self.first_places]
+        if self.unit == 1 and len(later_s) >= LEAST_SAMPLES:
+            slow = [at for at in self.first_places if samples[at].cost > WARM_UP * max(later_s)]
+            alone.update({at: samples.pop(at).cost for at in slow})
+        return task_costs(list(samples.values()), alone, self.count, self.sizes)
+
+    def _name_candidates(self, profile: TaskCosts, name_of: Callable[[Any], str]) -> None:
+        alike, total_s = self.work.alike, max(profile.total_s, 1e-12)
+        costs_s = {at: profile.between_s(at, at + alike) for at in range(0, self.count, alike)}
+        dearest = sorted(costs_s, key=lambda at: -costs_s[at])[:MOST_NAMED]
+        shares = [(name_of(self.work.items[at]), alike, costs_s[at] / total_s) for at in dearest]
+        self.runtime.trace.emit(Candidates(shares), self.id)
 
     def _room_bytes(self) -> int | None:
         """Memory that grows with no more asked for is an array being filled, which has an end."""
@@ -282,3 +332,5 @@ class Batch:
             room_bytes=self._room_bytes(),
         )
         runtime.trace.emit(run, self.id)
+        if self.work.name_of:
+            self._name_candidates(profile, self.work.name_of)

@@ -41,6 +41,8 @@ def adapt(module: dict[str, Any], runtime: Runtime) -> None:
             return list(plain(parallel, [(function, (item,), {}) for item in items]))
 
         work = PoolWork(execute, apply, tasks, workers, alike=_folds(tasks))
+        if "candidate_progress" in tasks[0][2]:
+            work = work._replace(name_of=_candidate)
         if getattr(parallel, "return_generator", False):
             return Stream(runtime, site, work, lambda: plain(parallel, tasks))
         with nullcontext() if managed else parallel:  # One set of workers for all the waves.
@@ -49,7 +51,15 @@ def adapt(module: dict[str, Any], runtime: Runtime) -> None:
     module["Parallel"].__call__ = sampled
 
 
+def _candidate(task: Any) -> str:
+    return ", ".join(f"{name}={value}" for name, value in task[2]["parameters"].items())[:200]
+
+
 def _folds(tasks: list[Any]) -> int:
-    """scikit-learn's searches list each candidate's folds together."""
+    """scikit-learn's searches list each candidate's folds together. A cross-validation has one."""
+    if tasks[0][2].get("parameters", 0) is None and "train" in tasks[0][2]:
+        sizes = [len(task[2]["train"]) for task in tasks]
+        same = len({type(task[1][0]) for task in tasks}) == 1
+        return len(tasks) if same and max(sizes) < 1.1 * min(sizes) else 1
     progress = tasks[0][2].get("split_progress")
     return int(progress[1]) if progress and len(tasks) % progress[1] == 0 else 1

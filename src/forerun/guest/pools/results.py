@@ -5,7 +5,7 @@ from __future__ import annotations
 import pickle
 import sys
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from contextlib import suppress
 from itertools import compress, islice
 from typing import Any
@@ -33,15 +33,22 @@ class ResultSlots:
     def missing(self, start: int = 0, stop: int = sys.maxsize) -> list[int]:
         return [n for n in range(start, min(stop, len(self.known))) if not self.known[n]]
 
-    def take(self, tasks: Sequence[Any]) -> tuple[list[Any], list[Any]]:
-        """Every result, each gap filled with the real one beside it; and some that fill gaps."""
+    def take(
+        self, tasks: Sequence[Any], unlike: Container[int] = ()
+    ) -> tuple[list[Any], list[Any]]:
+        """Every result, each gap filled with the real one beside it; and some that fill gaps.
+
+        Those in `unlike` fill none.
+        """
+        usual = next(n for n in compress(range(len(self.known)), self.known) if n not in unlike)
         values, self.values, stand_ins, stop = self.values, [], [], 0
         if self.count < len(values) <= MOST_RELABELLED:
             real = islice(compress(range(len(values)), self.known), 4 * SIZED)
             self.labels = labels.find([(tasks[n], values[n]) for n in real])
         while (start := self.known.find(0, stop)) >= 0:
             stop = found if (found := self.known.find(1, start)) >= 0 else len(values)
-            stand_ins.append(values[start - 1 if start else stop])
+            usual = start - 1 if start and start - 1 not in unlike else usual
+            stand_ins.append(values[usual])
             values[start:stop] = [stand_ins[-1]] * (stop - start)
             for n in range(start, stop) if self.labels else ():
                 with suppress(LookupError, TypeError):  # A result of another form stays as it is.

@@ -22,13 +22,14 @@ class Done(NamedTuple):
     leaps: int = 0
     optional: bool = False  # a loop in it may stop early
     written: tuple[str, ...] = ()
+    opened: tuple[str, ...] = ()  # the latest few
 
 
 class Timed:
     """It is pickled, so it finds the runtime of whichever process it lands in."""
 
-    def __init__(self, call: Callable[[Any], Any], cap_s: float) -> None:
-        self.call, self.cap_s = call, cap_s
+    def __init__(self, call: Callable[[Any], Any], cap_s: float, tells_files: bool) -> None:
+        self.call, self.cap_s, self.tells_files = call, cap_s, tells_files
 
     def __call__(self, item: Any) -> Done:
         runtime: Runtime = builtins.__forerun_runtime__  # type: ignore[attr-defined]
@@ -48,6 +49,7 @@ class Timed:
             *(value, worker, from_s, monotonic(), runtime.clock.now_s() - began_s),
             *(runtime.clock.leaps - leaps, runtime.clock.optional_leaps > optional_leaps),
             files.written_since(known),
+            files.latest_opened() if self.tells_files else (),
         )
 
 
