@@ -260,7 +260,7 @@ def test_one_huge_file_among_many_is_counted(predict, tmp_path, call):
     (tmp_path / "in").mkdir()
     for n in range(800):
         (tmp_path / "in" / f"f{n}").write_bytes(b"x" * (20_000 if n == 3 else 10))
-    work = "def work(name):\n    for byte in open('in/' + name).read(): time.sleep(0.01)\n"
+    work = "def work(name):\n    for _ in open('in/' + name).read()[::10]: time.sleep(0.1)\n"
     job = JOB.format(task_s=0, count=800, call=CALLS[call]).replace("def long", work + "def long")
 
     answer = predict(job.replace("range(800)", "[f'f{n}' for n in range(800)]"), budget=6)

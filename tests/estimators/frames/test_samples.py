@@ -26,12 +26,12 @@ def events(tmp_path):
 def test_each_statement_is_scaled_by_its_own_rows_or_groups(predict, events):
     pytest.importorskip("pandas")
     answer = predict("""
-        import pandas as pd
+        import pandas as pd; wait = __import__("threading").Event().wait
         def main():
             events = pd.read_csv("events.csv")
-            time.sleep(len(events) * 1e-4)
+            wait(len(events) * 1e-4)
             users = events.groupby("user").amount.sum()
-            time.sleep(len(users) * 5e-4)
+            wait(len(users) * 5e-4)
             wide = b"x" * 2000 * len(events); time.sleep(0.05)
             del wide
         main()
@@ -59,7 +59,10 @@ def test_a_lazy_engine_is_given_a_sample_of_its_parquet(predict, tmp_path, libra
     values = np.random.default_rng(0).random(ROWS)
     polars.DataFrame({"x": values}).write_parquet(tmp_path / "events.parquet")
 
-    answer = predict(f"import {library}\n{READS[library]}\ntime.sleep(rows * 1e-4)", budget=12)
+    answer = predict(
+        f"import {library}, threading\n{READS[library]}\nthreading.Event().wait(rows * 1e-4)",
+        budget=12,
+    )
 
     assert answer.method == "frames" and answer.is_about(40)
 
@@ -83,7 +86,8 @@ def test_duckdb_still_finds_the_jobs_data_frames(predict):
 @pytest.mark.parametrize("note", ["plain", 'two\n"lines"'])
 @pytest.mark.parametrize("ending", ["\n", "\r\n"])
 def test_a_sample_has_the_header_and_whole_rows(tmp_path, name, note, ending):
-    rows = [[str(n), note, str(random.Random(n).random())] for n in range(30_000)]
+    chance = random.Random(0)
+    rows = [[str(n), note, str(chance.random())] for n in range(30_000)]
     csv.writer(text := io.StringIO(), lineterminator=ending).writerows([["a", "b", "c"], *rows])
     opened = gzip.open if name.endswith("GZ") else open
     with opened(tmp_path / name, "wt", newline="") as file:
@@ -117,11 +121,11 @@ def test_only_files_of_lines_are_cut(tmp_path, name, content, expected):
 def test_the_range_of_the_groups_holds(users, skewed):
     chance = np.random.default_rng(0)
     keys = (users ** chance.random(2**20) if skewed else users * chance.random(2**20)).astype(int)
-    counts = np.array([len(set(keys[: int(share * len(keys))])) for share in SHARES], dtype=float)
+    counts = np.array([len(set(keys[: int(s * len(keys))].tolist())) for s in SHARES], dtype=float)
 
     low, high = np.quantile(extended(SHARES, counts).full, (0.02, 0.98))
 
-    assert 0.93 * low <= len(np.unique(keys)) <= 1.07 * high
+    assert 0.93 * low <= 1 + np.count_nonzero(np.diff(np.sort(keys))) <= 1.07 * high
 
 
 def test_a_join_of_two_samples_grows_by_the_square():

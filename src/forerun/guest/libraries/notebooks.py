@@ -22,12 +22,16 @@ class _Cells:
         self.folder = os.path.join(os.path.dirname(runtime.trace.channel), CELLS_FOLDER)
         self.file, self.has_magic_line = "", False
 
-    def save(self, source: str, number: int) -> str:
+    def save(self, source: str, python: str, number: int) -> str:
         self.file = os.path.join(self.folder, f"cell {number}")
         source = source[source.rfind("\n", 0, len(source) - len(source.lstrip())) + 1 :]
         self.has_magic_line = source.startswith("%%")
         self.runtime.code.files.add(self.file)
         self.statements.in_notebook = True
+        for text in (python, "#" + source)[: 1 + self.has_magic_line]:  # The last that is Python.
+            with suppress(SyntaxError, ValueError):
+                ast.parse(text)
+                self.runtime.code.sources[self.file] = text.encode()
         with suppress(OSError, ValueError):
             os.makedirs(self.folder, exist_ok=True)
             with open(self.file, "w", encoding="utf-8") as file:
@@ -49,7 +53,7 @@ def adapt(module: dict[str, Any], runtime: Runtime) -> None:
 
     @functools.wraps(plain_cache)
     def cache(compiler: Any, code: str, number: int = 0, raw_code: str | None = None) -> Any:
-        file = cells.save(raw_code or code, number)
+        file = cells.save(raw_code or code, code, number)
         compiler.get_code_name = lambda *_: file
         return plain_cache(compiler, code, number, raw_code)
 
