@@ -13,8 +13,12 @@ from statistics import median
 import numpy as np
 
 from benchmarks.tables import saved_output
+from benchmarks.transfer.option_records import SHAPES, made_up_settings
+from forerun.domain.scores import Protocol
 from forerun.machines.default.training import train
+from forerun.machines.evaluation import evaluate
 from forerun.machines.interface import predict
+from forerun.machines.methods import trainer
 from forerun.machines.records import from_rows
 
 JOB = [sys.executable, str(Path(__file__).parent.parent / "jobs/quota/work.py")]
@@ -77,6 +81,18 @@ def speed() -> None:
         )
 
 
+def settings() -> None:
+    """LightGBM and CARE-D are scaled by one factor from the same five runs."""
+    trainers = {name: trainer(name, "absolute") for name in ("default", "care-d", "lightgbm")}
+    print("| records | model | within 10% | in range |\n" + "|---" * 4 + "|")
+    for shape in SHAPES:
+        protocol = Protocol(runs=(5,), folds=3, draws=10)
+        for model in evaluate(made_up_settings(shape), trainers, protocol, lambda *_: None).methods:
+            (score,) = model.scores
+            held = "" if np.isnan(score.coverage) else f"{score.coverage:.0%}"
+            print(f"| {shape} | {model.name} | {score.within_10:.0%} | {held} |")
+
+
 def _made_up(machines: int, tasks: int):
     rng = np.random.default_rng(0)
     hardware, features = rng.lognormal(size=(machines, 3)), rng.lognormal(size=(tasks, 3))
@@ -94,7 +110,7 @@ def _made_up(machines: int, tasks: int):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (quotas, indices, speed)}
+    parts = {part.__name__: part for part in (quotas, indices, speed, settings)}
     parser = argparse.ArgumentParser(prog="python -m benchmarks.transfer", description=__doc__)
     parser.add_argument("parts", nargs="+", choices=parts)
     chosen = parser.parse_args().parts

@@ -3,7 +3,7 @@ import itertools
 import numpy as np
 import pytest
 
-from forerun.machines import run_selection
+from forerun.machines import run_selection, saved
 from forerun.machines.default.training import train
 from forerun.machines.interface import predict
 from forerun.machines.records import from_mappings
@@ -132,6 +132,21 @@ def test_empty_cells_whose_effects_oppose_each_other_do_not_cancel():
     said = predict(train(from_mappings(rows)), from_mappings(asked))
 
     assert said.low_s[0] < 0.3 and said.high_s[0] > 3.5
+
+
+@pytest.mark.system
+def test_options_are_learnt_where_each_machine_ran_its_own_settings(tmp_path):
+    rng, rows = np.random.default_rng(0), []
+    for m in range(5):
+        for on in rng.integers(2, size=(90, 12)):
+            work_s = (1 + 2 * on[0] * on[1]) * (1 + on[2] * (1 - on[3])) * 1.3 ** on[4:7].sum()
+            options = {f"task_{at}": float(flag) for at, flag in enumerate(on)}
+            rows.append({"environment": f"m{m}", **options, "time_s": 1.3**m * work_s})
+    (tmp_path / "m").write_bytes(saved.model_bytes(train(from_mappings(rows[:-90]))))
+
+    missed, _ = errors(saved.load(tmp_path / "m"), rows[-85:], rows[-90:-85])
+
+    assert np.mean(missed < 0.1) > 0.9
 
 
 def test_a_machine_that_is_easy_to_predict_says_nothing_of_an_unseen_task():

@@ -14,7 +14,7 @@ from forerun.machines.default.model import DefaultModel
 from forerun.machines.paper.network import Network
 
 FORMAT = "forerun-model"
-VERSION = 1
+VERSION = 2  # A file of version 1 has no terms for options, and is read as it is.
 MOST_BYTES = 2 * GIB
 Savable = DefaultModel | Network
 _KINDS: dict[str, type[Savable]] = {"default": DefaultModel, "care-d": Network}

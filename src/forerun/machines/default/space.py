@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from forerun.machines.default.option_effects import Terms
 from forerun.machines.features import Encoder
 from forerun.machines.records import Floats, Group, Ints, Key, Records, numbered, picker, places
 
@@ -39,7 +40,7 @@ class Placed:
 
     task_axes: Floats
     level_axes: Floats
-    fine: Floats  # bumps around many landmarks
+    fine: Floats  # bumps around many landmarks, and any terms for options
     broad: Floats  # and wide ones around a few
     ids: Ints  # among those of training, or -1
     alike: Ints  # among these rows
@@ -57,6 +58,7 @@ class Space:
     kinds: list[Kind]  # the coarsest first; the last two are the whole level and the whole task
     pairs: Ints
     landmarks: Floats
+    terms: Terms | None = None
 
     @classmethod
     def of(cls, configurations: Records, rng: np.random.Generator) -> "Space":
@@ -97,7 +99,17 @@ class Space:
         squares = (points**2).sum(1)[:, None] + (marks**2).sum(1) - 2 * points @ marks.T
         squares /= max(marks.var(axis=0).sum(), 1e-9)
         fine, broad = np.exp(-1.5 * squares), np.exp(-0.75 * squares[:, :BROAD_LANDMARKS])
+        if self.terms:
+            fine = np.hstack([fine, self.terms.values(self.cells(rows))])
         return Placed(task_axes, level_axes, fine, broad, np.array(ids), np.array(alike))
+
+    def cells(self, rows: Records) -> Floats:
+        """Each row's numbers, and the places of its words in their vocabularies."""
+        blocks = []
+        for encoder, group in ((self.tasks, rows.tasks), (self.levels, rows.resources)):
+            own = np.column_stack([encoder.numbers(group.keys), *encoder.words(group.keys)])
+            blocks.append(own[group.codes])
+        return np.hstack(blocks)
 
     def completed(self, tasks: Group) -> Group:
         """A task that is named without its other cells is the one known task that fits."""

@@ -7,6 +7,7 @@ import numpy as np
 from forerun.domain.estimates import Z_90
 from forerun.machines.default.imputation import stand_ins
 from forerun.machines.default.interpolation import corners
+from forerun.machines.default.option_effects import MOST_ROWS, fit_terms
 from forerun.machines.default.space import Placed, Space
 from forerun.machines.default.surface import Cells, Surfaces, fit_surfaces
 from forerun.machines.records import Floats, Ints, Records
@@ -14,6 +15,8 @@ from forerun.machines.records import Floats, Ints, Records
 SWEEPS = 3
 COMMON_RIDGE = 0.1
 OWN_RIDGE = 3.0
+FEW_RUNS = 3  # of one configuration, over all machines
+MOST_THIN = 0.5  # the share of rows with so few, up to which the table of times is enough
 
 
 @dataclass(frozen=True)
@@ -43,7 +46,16 @@ class Atlas:
         space = Space.of(configurations, rng)
         placed, sizes, logs = space.place(configurations), space.sizes, np.log(records.times_s)
         broad_kinds = sum(size <= 30 for size in sizes[:-3])
-        common_features, own = np.hstack([placed.axes, placed.fine]), _speeds(machines, at, logs)
+        own = _speeds(machines, at, logs)
+        if np.mean(np.bincount(at)[at] <= FEW_RUNS) > MOST_THIN:
+            some = rng.permutation(len(at))[:MOST_ROWS]
+            smooth = np.hstack([placed.axes[at[some]], placed.fine[at[some]]])
+            given = space.cells(records.take(some))
+            if found := fit_terms(given, smooth, machines[some], logs[some], rng):
+                space = replace(space, terms=found[0])
+                placed = space.place(configurations)
+                own = np.pad(found[1], (0, machines.max() + 1 - len(found[1])))[machines]
+        common_features = np.hstack([placed.axes, placed.fine])
         for sweep in range(SWEEPS):
             cells = Cells(np.zeros_like(at), at, logs - own)
             common, fitted = fit_surfaces(
