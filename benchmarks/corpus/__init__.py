@@ -1,0 +1,1 @@
+"""The benchmark on public scripts by other people."""
