@@ -57,10 +57,13 @@ def run_steps(runner: Runner, end_s: float, work: tuple[Job, list[str]]) -> list
     job, steps = work
     if time.monotonic() > end_s:
         return []
-    return [
-        runner.truth(job, "full") if step == "truth" else runner.probe(job, "full", program=step)
-        for step in steps
-    ]
+    try:
+        return [
+            runner.truth(job, "full") if s == "truth" else runner.probe(job, "full", program=s)
+            for s in steps
+        ]
+    except KeyboardInterrupt:  # The job has been stopped, and the main process says so.
+        sys.exit(130)
 
 
 def take_core(cores: "multiprocessing.SimpleQueue[int]") -> None:
