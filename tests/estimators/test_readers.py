@@ -39,6 +39,26 @@ def test_the_offset_gives_the_end(predict, tmp_path, loop):
     assert "early_exit" not in answer.codes
 
 
+def test_a_file_opened_by_codecs_is_leapt(predict, tmp_path):
+    (tmp_path / "data.txt").write_text(("é" * 100 + "\n") * 50_000, encoding="utf-8")
+    job = (
+        "import codecs\nfor _ in codecs.open('data.txt', encoding='utf-8'):\n    time.sleep(0.002)"
+    )
+
+    answer = predict(job, budget=6)
+
+    assert 41_000 < max(filter(None, answer.iterations().values())) < 59_000
+
+
+def test_a_loop_that_assigns_a_polars_frame_is_leapt(predict):
+    pytest.importorskip("polars")
+    job = "import polars\nfor n in range(2000):\n    frame = polars.DataFrame({'a': [n]})"
+
+    answer = predict(job + "\n    time.sleep(0.05)", budget=10)
+
+    assert "guest_fault" not in answer.codes and 2000 in answer.iterations().values()
+
+
 def test_pandas_chunks_of_a_file_that_fits_its_buffer(predict, tmp_path):
     pytest.importorskip("pandas")
     (tmp_path / "data.csv").write_text("a,b\n" + "123,456\n" * 20000)

@@ -16,6 +16,7 @@ from .syntax import called, is_pure, names_in, stored, walk
 
 SAMPLES = 32
 SAMPLE_BYTES = 2**15
+_ONE_STREAM = ("codecs", "Bio.SeqIO.Interfaces")  # Their readers never go on to another file.
 _READS = {"read", "readline", "readlines", "readinto"}
 
 
@@ -32,7 +33,9 @@ def only_file(values: Iterable[Any]) -> Any:
 
 
 def file_behind(iterator: Any) -> Any:
-    """For `iter(lambda: file.read(n), b"")`, a pandas reader, or a compressed file."""
+    """For `iter(lambda: file.read(n), b"")`, a library's reader, or a compressed file."""
+    if any(kind.__module__ in _ONE_STREAM for kind in type(iterator).__mro__):
+        return only_file([getattr(iterator, "stream", None)])
     if type(iterator).__name__ == "callable_iterator":
         call = gc.get_referents(iterator)[0]
         call = getattr(call, "func", call)
