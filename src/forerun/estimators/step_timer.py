@@ -71,14 +71,14 @@ class StepTimer:
             injected = inject(probe.workload, folder, orders, probe.deadline_s)
             job = sandbox.start(injected, timeout_s=probe.left_s)
             while not (ended := job.wait(0.25)):
-                loops = _read(folder, job.view_prefix)
+                loops = _read(folder)
                 latest = max(loops, key=lambda place: loops[place].to_s, default=None)
                 if latest and self._is_enough(latest, loops[latest]):
                     break
                 sample, doing = job.latest(), f"timing steps on {limits.cpus or 'all'} cores"
                 elapsed_s = time.monotonic() - probe.began_s
                 probe.tell(doing, covered_s=elapsed_s, ram_bytes=sample.ram_bytes if sample else 0)
-            outcome, loops = job.finish(), _read(folder, job.view_prefix)
+            outcome, loops = job.finish(), _read(folder)
             notes = {code for code, _ in TraceReader(folder).read().notes}
         seen = outcome.measurement
         if ended and seen.exit_code and not outcome.stopped:
@@ -124,10 +124,10 @@ class StepTimer:
         )
 
 
-def _read(folder: Path, prefix: str) -> dict[SourceLine, _Timed]:
+def _read(folder: Path) -> dict[SourceLine, _Timed]:
     loops: dict[SourceLine, _Timed] = defaultdict(_Timed)
     for path, line, from_s, to_s, steps in map(json.loads, trace_lines(folder / STEPS_FILE)):
-        loop = loops[SourceLine(path.removeprefix(prefix), line)]
+        loop = loops[SourceLine(path, line)]
         loop.from_s, loop.to_s = min(loop.from_s, from_s), to_s
         loop.total_s += to_s - from_s
         loop.steps += steps

@@ -91,7 +91,6 @@ class Job:
                 stack.callback(gpu.close)
             parent_pid, copies = self._supervisor.expect(protocol.READY)
             self.copies: str = copies
-            self.view_prefix = copies
             self._meter = Meter(
                 parent_pid, counters=cgroup.counters, include_root=False, keep_samples=True, gpu=gpu
             )

@@ -21,7 +21,7 @@ WORKLOAD_KEYS = ("command", "script", "args", "cwd", "dataset", "knobs", "constr
 _OPERATOR_ONLY = {"env", "via", "policy", *SETTINGS} - {"budget"}
 
 
-class Job(Struct, kw_only=True, forbid_unknown_fields=True):
+class JobFields(Struct, kw_only=True, forbid_unknown_fields=True):
     """The keys of a workload file."""
 
     command: list[Amount] | None = None
@@ -33,7 +33,7 @@ class Job(Struct, kw_only=True, forbid_unknown_fields=True):
     constraints: dict[str, Amount | bool | None] | None = None
 
 
-def _with_options(name: str, command: str, *more: tuple[Any, ...]) -> type[Job]:
+def _with_options(name: str, command: str, *more: tuple[Any, ...]) -> type[JobFields]:
     """A job with those options of the command that callers may give."""
     fields = [
         (
@@ -44,8 +44,8 @@ def _with_options(name: str, command: str, *more: tuple[Any, ...]) -> type[Job]:
         for key, spec in SPECS.items()
         if spec.served and command in spec.commands and (key != "deadline" or command == "plan")
     ]
-    kind: Any = defstruct(name, [*fields, *more], bases=(Job,), kw_only=True, module=__name__)
-    return cast(type[Job], kind)
+    kind: Any = defstruct(name, [*fields, *more], bases=(JobFields,), kw_only=True, module=__name__)
+    return cast(type[JobFields], kind)
 
 
 class Measured(Struct, kw_only=True):
@@ -63,7 +63,7 @@ class Measured(Struct, kw_only=True):
     unified_bytes: Size | None = None
 
 
-KINDS: dict[Skill, type[Job]] = {
+KINDS: dict[Skill, type[JobFields]] = {
     "predict": _with_options("PredictRequest", "predict"),
     "plan": _with_options("PlanRequest", "plan"),
     # `machine` is where the job ran, by default the server.

@@ -53,7 +53,7 @@ def attempt(probe: Probe, orders: GuestConfig, is_enough: Callable[[Job, Trace],
     job = probe.sandbox.start(
         inject(workload, folder, orders, probe.deadline_s), timeout_s=max(probe.left_s, 0.1)
     )
-    reader = TraceReader(folder, job.view_prefix)
+    reader = TraceReader(folder)
     idleness, census = Idleness(job.started_at_s), _Census(folder)
     discovery = Discovery(probe.policy.budget_s)
     hung = cut = interrupted = asleep = False

@@ -139,17 +139,17 @@ class Trace:
 
 
 class TraceReader:
-    """Follows the files as they grow. `prefix` is taken off the paths that the job saw."""
+    """Follows the files as they grow."""
 
-    def __init__(self, folder: Path, prefix: str = "") -> None:
+    def __init__(self, folder: Path) -> None:
         self.trace = Trace()
-        self._folder, self._prefix = folder, prefix
+        self._folder = folder
         self._files: dict[str, _ProcessReader] = {}
 
     def read(self) -> Trace:
         # A parent starts before its children, and its name ends in that time.
         for path in sorted(self._folder.glob("*.jsonl"), key=lambda p: p.stem.partition("-")[2]):
-            reader = self._files.setdefault(path.stem, _ProcessReader(self.trace, self._prefix))
+            reader = self._files.setdefault(path.stem, _ProcessReader(self.trace))
             lines = trace_lines(path, reader.offset)
             reader.offset += sum(map(len, lines))
             try:
@@ -168,15 +168,14 @@ class TraceReader:
     def file_use(self) -> FileUse:
         use = FileUse()
         for how, path in map(json.loads, trace_lines(self._folder / OPENED_FILE)):
-            path = path.removeprefix(self._prefix)
             if how != "read" or path not in use.written:
                 getattr(use, how).add(path)
         return use
 
 
 class _ProcessReader:
-    def __init__(self, trace: Trace, prefix: str) -> None:
-        self.trace, self.prefix = trace, prefix
+    def __init__(self, trace: Trace) -> None:
+        self.trace = trace
         self.process = ProcessRun()
         self.offset = 0
         self.loops: dict[int, LoopRun] = {}
@@ -226,7 +225,7 @@ class _ProcessReader:
                 _update(self.loops[number], event, at_s)
 
     def _place(self, file: str, line: int) -> SourceLine:
-        return SourceLine(file.removeprefix(self.prefix), line)
+        return SourceLine(file, line)
 
 
 def _update(loop: LoopRun, event: tuple[Any, ...], at_s: float) -> None:

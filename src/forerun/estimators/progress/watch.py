@@ -23,7 +23,7 @@ class GaugeWatch:
         self.programs = programs_of(workload)
         temporary = {"/tmp", "/var/tmp", workload.env.get("TMPDIR", "").rstrip("/")}
         temporary -= {str(workload.cwd)}
-        self.offsets = Offsets({job.view_prefix + folder for folder in temporary if folder})
+        self.offsets = Offsets({job.copies + folder for folder in temporary if folder})
         words = self.programs.ffmpeg
         self._printed = Media(words) if words else Counters()
         self._looked_s = job.started_at_s

@@ -37,11 +37,9 @@ class Guest(Protocol):
 
 
 class PythonGuest:
-    def __init__(
-        self, probe: Probe, folder: Path, orders: GuestConfig, deadline_s: float, prefix: str
-    ) -> None:
+    def __init__(self, probe: Probe, folder: Path, orders: GuestConfig, deadline_s: float) -> None:
         self._probe, self._folder, self._orders = probe, folder, orders
-        self._reader = TraceReader(folder, prefix)
+        self._reader = TraceReader(folder)
         self.retry: GuestConfig | None = None  # what another trial should do differently
         quiet = {k: v for k, v in probe.workload.env.items() if k == "WANDB_MODE"}
         bare = Workload(command=("python",), cwd=probe.workload.cwd, env=quiet)

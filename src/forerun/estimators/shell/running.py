@@ -253,7 +253,7 @@ class Commands:
             return run.guest.command(prefix, words, words[index] if index else path, index)
         if commands.may_run_python(words, first_line):
             orders = state.orders.guests.get(span.site.key, GuestConfig())
-            run.guest = PythonGuest(probe, folder, orders, deadline_s, state.job.copies)
+            run.guest = PythonGuest(probe, folder, orders, deadline_s)
             return f"({run.guest.code}; {code})"
         return code
 
