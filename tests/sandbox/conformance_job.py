@@ -200,6 +200,7 @@ def errors():
 @case
 def new_programs_and_modules():
     sys.path.insert(0, TOP)
+    os.utime(TOP, (1, 1))  # Python lists a folder again only once its time has changed.
     missing = importlib.util.find_spec("generated")
     Path("generated.py").write_text("VALUE = 3")
     Path("new/run.sh").write_text('#!/bin/sh\ncat "$(dirname "$0")/../one"')

@@ -186,10 +186,6 @@ def box(request, readable_library):
     backend, *traits = request.param.split("-")
     if sys.platform != "linux":
         pytest.skip("the sandbox needs Linux")
-    # A guest of tests/vm has an ordinary user already, and time for one backend.
-    wanted = os.environ.get("FORERUN_TEST_BACKEND")
-    if wanted and request.param not in (wanted, "ptrace-ordinary" * (wanted == "ptrace")):
-        pytest.skip(f"only {wanted} is tried here")
     ordinary = "ordinary" in traits and os.geteuid() == 0
     if not _python(ordinary):
         pytest.skip("no Python 3.11 that an ordinary user can run")
