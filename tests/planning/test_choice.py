@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from forerun.domain.errors import ForerunError
-from forerun.domain.forecast import Estimate, Evidence
+from forerun.domain.forecast import EarlyStop, Estimate, Evidence
 from forerun.domain.measurement import GpuUse
 from forerun.domain.notices import Notice
 from forerun.domain.plans import Price
@@ -40,6 +40,18 @@ def test_the_least_level_that_meets_the_deadline_is_checked_and_chosen(site, for
     assert 0.28 < plan.cpus < 0.31
     assert plan.forecast.wall_s.high <= 400 < plan.time_limit_s
     assert 1.1 * GIB < plan.memory_bytes < 1.12 * GIB
+
+
+def test_an_early_stop_meets_the_deadline_and_its_cap_sets_the_time_limit(site, forecast):
+    stop = EarlyStop(where="train.py:9", likely_s=40, cap_s=forecast(1300).wall_s)
+
+    plan = choose([site(forecast(40, early_stop=stop))], Goal(deadline_s=120))
+
+    likely_s, cap = plan.forecast.wall_s.value, plan.forecast.early_stop.cap_s
+    assert plan.cpus < 1 and plan.forecast.wall_s.high <= 120
+    assert cap.value == pytest.approx(likely_s * 1300 / 40)
+    assert plan.time_limit_s > cap.high
+    assert "only if the loop at train.py:9 stops early" in plan.warnings[-1].message
 
 
 def test_a_check_that_is_far_slower_than_the_curve_moves_the_plan_up(site, forecast):

@@ -3,7 +3,7 @@
 import math
 from dataclasses import replace
 
-from forerun.domain.forecast import Estimate, Phase
+from forerun.domain.forecast import Estimate, Forecast, Phase
 from forerun.domain.units import MIB
 
 Z_90 = 1.645
@@ -61,6 +61,17 @@ def at_least(estimate: Estimate) -> Estimate:
 def times(estimate: Estimate, factor: float) -> Estimate:
     value, high = (x and x * factor for x in (estimate.value, estimate.high))
     return Estimate(value=value, low=estimate.low * factor, high=high)
+
+
+def with_cap_to_scale(forecast: Forecast) -> Forecast:
+    """An early stop's times follow the forecast's, once that is for another quota or machine."""
+    stop, wall = forecast.early_stop, forecast.wall_s
+    if not stop or not wall.value:
+        return replace(forecast, early_stop=None)
+    if not stop.likely_s:
+        return replace(forecast, early_stop=replace(stop, cap_s=wall))
+    cap = times(stop.cap_s, wall.value / stop.likely_s)
+    return replace(forecast, early_stop=replace(stop, likely_s=wall.value, cap_s=cap))
 
 
 def stretched(phase: Phase, ratio: float) -> Phase:

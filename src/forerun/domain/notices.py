@@ -188,6 +188,7 @@ class Code(StrEnum):
     OWN_LIMIT = "own_limit", "high"
     MACHINE_LEFT_OUT = "machine_left_out", "high"
     SECRET_MASKED = "secret_masked", "high"
+    NEEDS_EARLY_STOP = "needs_early_stop", "high"
     TIGHT = "tight", "high"
     UNSEEN_VALUES = "unseen_values", "high"
     SLOW_SETTING = "slow_setting", "high"

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from forerun.config import home
 from forerun.domain.errors import ForerunError, UsageError, require_linux
+from forerun.domain.estimates import with_cap_to_scale
 from forerun.domain.forecast import Forecast
 from forerun.domain.measurement import Measurement
 from forerun.domain.secrets import Scrubber
@@ -43,7 +44,7 @@ class Engine(AbstractContextManager["Engine"]):
         machine, *others = request.options.on or (None,)
         if others:
             raise UsageError("on: a forecast is for one machine. `plan` compares several.")
-        return replace(self.forecast(request, machine), cost_s=request.elapsed_s)
+        return replace(with_cap_to_scale(self.forecast(request, machine)), cost_s=request.elapsed_s)
 
     def forecast(self, request: ForecastRequest, machine: str | None = None) -> Forecast:
         """By default for this machine; for a name alone, for the one that has its runs."""

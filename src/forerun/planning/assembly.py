@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from forerun.domain.errors import ForerunError, NoFit
+from forerun.domain.estimates import with_cap_to_scale
 from forerun.domain.forecast import Forecast, Shape, without_trait
 from forerun.domain.notices import Code, Notice, Trait
 from forerun.domain.plans import Option, Plan, StepTimes
@@ -26,7 +27,7 @@ def assemble(
     steps: tuple[StepTimes, ...] = (),
 ) -> Plan:
     """`forecast` is the job's under that limit. The planner adds the variables and the text."""
-    forecast = without_trait(forecast, Trait.PLANNED)
+    forecast = with_cap_to_scale(without_trait(forecast, Trait.PLANNED))
     memory_bytes, warnings = needs.memory_for(forecast, goal, machine)
     if not checked and not machine.keeps_cores:
         message = (
@@ -88,10 +89,21 @@ def _time_limit_s(forecast: Forecast, goal: Goal) -> tuple[int | None, list[Noti
         return math.ceil(own_s) if own_s else None, []
     if wall.high is None:
         require_own_limits(forecast, goal)
+    # The deadline is held against the likely end, but a run that goes on must not be killed.
+    stop = forecast.early_stop
+    longest = stop.cap_s if stop else wall
     if not own_s:
-        return sizing.time_limit_s(forecast, max(wall.high or 0, goal.counted_s(wall))), []
+        longest_s = max(longest.high or 0, goal.counted_s(longest))
+        late = []
+        if stop and stop.likely_s and longest_s > (goal.deadline_s or math.inf):
+            message = (
+                f"The deadline is met only if the loop at {stop.where} stops early, as it did in "
+                f"the probe. The time limit allows for all of it: {format_duration(longest_s)}."
+            )
+            late.append(Notice(Code.NEEDS_EARLY_STOP, message))
+        return sizing.time_limit_s(forecast, longest_s), late
     if own_s < (least_s := wall.value or wall.low):
         raise NoFit(f"The job takes {format_duration(least_s)}, more than --time-limit.")
-    reach = f"may take {format_duration(wall.high)}" if wall.high else "has no known end"
+    reach = f"may take {format_duration(longest.high)}" if longest.high else "has no known end"
     risky = [Notice(Code.OWN_LIMIT, f"The job {reach}, and may be killed at --time-limit.")]
-    return math.ceil(own_s), risky if own_s < (wall.high or math.inf) else []
+    return math.ceil(own_s), risky if own_s < (longest.high or math.inf) else []

@@ -151,6 +151,8 @@ def _from_runs(runs: Sequence[Entry], probe: Entry | None) -> Forecast:
             )
         for notice in (n for n in probed.warnings if n.has(Trait.LASTING)):
             forecast = doubted(forecast, notice.code, notice.message)
+        if (stop := probed.early_stop) and stop.likely_s:
+            forecast = replace(forecast, early_stop=stop)
         if Code.EARLY_EXIT in codes(probed) and len(runs) < 3 and probed.wall_s.high:
             message = (
                 "The job can stop early, depending on its data, so another run may take up to "
