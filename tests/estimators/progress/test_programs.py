@@ -2,6 +2,7 @@
 
 import random
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -35,6 +36,7 @@ def test_a_reader_is_paced_by_its_offset(predict, big):
 
     assert answer.method == "progress"
     assert answer.is_about(60)
+    assert answer.wall_s.high > 1.35 * answer.wall_s.value  # The rest of the file may differ.
     assert (answer.confidence, "end_not_seen" in answer.codes) == ("medium", True)
 
 
@@ -119,3 +121,15 @@ def test_ffmpeg_is_paced_by_its_position(predict):
 
     assert answer.method == "progress"
     assert answer.is_about(120)
+
+
+@needs("ffmpeg")
+def test_a_film_is_timed_all_over(predict, tmp_path, isolated):
+    make = "ffmpeg -v error -f lavfi -i color=duration=400:size=16x16:rate=10 -c:v mpeg4 in.avi"
+    subprocess.run(make.split(), cwd=tmp_path, check=True)
+
+    answer = predict(command=["ffmpeg", "-re", "-i", "in.avi", "out.avi"], budget=25)
+
+    assert answer.evidence.basis == "ffmpeg's pace at 5 places in its input"
+    assert answer.is_about(400)
+    assert answer.wall_s.high < 1.4 * 400

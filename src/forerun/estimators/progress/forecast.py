@@ -1,5 +1,6 @@
 """Put a forecast together from a run and the pace that it showed. Pure."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -22,6 +23,7 @@ from forerun.estimators.progress.pace import Pace
 from forerun.sandbox.session import Outcome
 
 TELLING_SHARE = 0.25  # of the input
+UNLIKE_REST = 0.5  # of the time for an input of which next to nothing was seen
 OTHER_WAYS = "Name the job's size with --knob or --dataset, or raise --budget."
 
 
@@ -39,7 +41,7 @@ def forecast(watched: Watched, context: ProbeSummary) -> Forecast:
     seen, pace = watched.outcome.measurement, watched.pace
     wall_s = max(pace.to_s - watched.started_s + pace.left_s, seen.wall_s)
     unseen_s = wall_s - seen.wall_s
-    wall = drifting(wall_s, under_s=Z_90 * pace.error_s, over_s=Z_90 * pace.error_s)
+    wall = drifting(wall_s, under_s=reach_s(pace), over_s=reach_s(pace))
     steady = [sample for sample in watched.outcome.samples if pace.from_s <= sample.at_s]
     grown_bytes = _growth(steady, lambda sample: sample.ram_bytes) * unseen_s
     if watched.reserved_bytes is not None:
@@ -105,6 +107,17 @@ def forecast(watched: Watched, context: ProbeSummary) -> Forecast:
     )
 
 
+def reach_s(pace: Pace) -> float:
+    """How far the 90% range reaches below and above the time still to come.
+
+    The less of an input was seen, the more the rest may differ from it.
+    """
+    gauge, unlike_s = pace.gauge, 0.0
+    if gauge.readings and gauge.follows_data:
+        unlike_s = UNLIKE_REST * max(1 - gauge.readings[-1].share / TELLING_SHARE, 0) * pace.left_s
+    return math.hypot(Z_90 * pace.error_s, unlike_s)
+
+
 def _doubts(watched: Watched, wall: Estimate, grown_bytes: float) -> list[Doubt]:
     pace = watched.pace
     lead = f"The job's pace was read from {pace.gauge.name}"
@@ -127,7 +140,8 @@ def _doubts(watched: Watched, wall: Estimate, grown_bytes: float) -> list[Doubt]
             "the time differs."
         )
         found.append(doubt(Code.START_ONLY, message))
-    if (spread := (wall.high or 0) / wall.low) > WIDE_RATIO:
+    own = drifting(wall.value or 0, under_s=Z_90 * pace.error_s, over_s=Z_90 * pace.error_s)
+    if (spread := (own.high or 0) / own.low) > WIDE_RATIO:
         message = (
             f"The job's pace varied over the {format_duration(pace.to_s - pace.from_s)} that it "
             "was watched, so the range is wide. Measure a whole run with `forerun run` for better."

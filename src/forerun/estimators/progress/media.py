@@ -19,7 +19,7 @@ class Media:
     def __init__(self, words: Sequence[str]) -> None:
         self._options = dict(pairwise(words))
         self._input_s = [_seconds(m[1]) for word in words for m in _SOURCE_DURATION.finditer(word)]
-        self._gauge = Gauge(name="ffmpeg's position in its output")
+        self._gauge = Gauge(name="ffmpeg's position in its output", follows_data=True)
         self._retimed = "-loop" in words or any(map(_RETIMES.search, words))
         self._unended = ""
         # The input's offset tells the same, unless only a part of it is wanted.
@@ -36,7 +36,7 @@ class Media:
         )
         if frames.isdecimal() and int(frames) and (done := _FRAME.findall(text)):
             shares.append(int(done[-1]) / int(frames))
-        if (length_s := self._length_s()) and (positions := _POSITION.findall(text)):
+        if (length_s := self.length_s()) and (positions := _POSITION.findall(text)):
             shares.append(_seconds(positions[-1]) / length_s)
         if shares:
             self._gauge.note(at_s, max(shares))
@@ -44,7 +44,7 @@ class Media:
     def gauges(self) -> Iterator[Gauge]:
         yield self._gauge
 
-    def _length_s(self) -> float | None:
+    def length_s(self) -> float | None:
         start_s, stop_s, wanted_s = (self._time_s(flag) for flag in ("-ss", "-to", "-t"))
         whole_s = None if self._retimed else max(self._input_s, default=None)
         ends_s = [end_s - (start_s or 0) for end_s in (whole_s, stop_s) if end_s]

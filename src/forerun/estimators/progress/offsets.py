@@ -15,7 +15,8 @@ LEAST_SPILL_BYTES = 2**20
 MOST_PROCESSES = 32
 MOST_DESCRIPTORS = 64
 MOST_INPUTS = 256
-_TAKE_ANY_FILE = ("zip", "zip2", "xz", "zstd", "lz4", "pigz", "brotli", "sum", "/cat", "/wc")
+_COST_BY_THE_BYTE = ("sum", "/cat", "/wc")
+_TAKE_ANY_FILE = ("zip", "zip2", "xz", "zstd", "lz4", "pigz", "brotli", *_COST_BY_THE_BYTE)
 
 
 class OpenFile(NamedTuple):
@@ -112,7 +113,8 @@ def _open_files(pid: int) -> Iterator[OpenFile]:
 def _input_of(file: OpenFile, outputs: set[tuple[int, int]]) -> _Input:
     """`gzip a.log b.log` reads every file of that kind that its command names."""
     arguments = list(_arguments(file.pid))
-    takes_any = os.readlink(f"/proc/{file.pid}/exe").endswith(_TAKE_ANY_FILE)
+    program = os.readlink(f"/proc/{file.pid}/exe")
+    takes_any = program.endswith(_TAKE_ANY_FILE)
     named = {
         identity: status.st_size
         for path, status in arguments
@@ -129,6 +131,7 @@ def _input_of(file: OpenFile, outputs: set[tuple[int, int]]) -> _Input:
     gauge = Gauge(
         name=f"its offset in {os.path.basename(file.path)}{more}",
         input_bytes=total_bytes,
+        follows_data=not program.endswith(_COST_BY_THE_BYTE),
         read_before=starts_bytes[file.identity] / total_bytes,
     )
     names_folder = any(stat.S_ISDIR(status.st_mode) for _, status in arguments)

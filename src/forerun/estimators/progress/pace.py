@@ -27,6 +27,7 @@ class Gauge:
     input_bytes: int | None = None  # for an offset, the size of what is read
     read_before: float = 0.0  # an offset's share before its first read, which runs ahead
     grain: float = 0.0  # one count, which may be printed before its work or after
+    follows_data: bool = False  # It moves through an input, whose parts may differ in cost.
     partial: str | None = None  # why it covers only a part of the job
 
     def note(self, at_s: float, share: float) -> None:

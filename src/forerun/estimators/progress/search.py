@@ -12,8 +12,10 @@ from forerun.estimators.leap.injection import GuestConfig, probe_variables
 from forerun.estimators.leap.search import best_forecast
 from forerun.estimators.leap.trace import Trace
 from forerun.estimators.probing.context import Probe
+from forerun.estimators.progress.film import timed_all_over
 from forerun.estimators.progress.forecast import Watched, forecast
 from forerun.estimators.progress.input_sampler import InputSampler
+from forerun.estimators.progress.media import Media
 from forerun.estimators.progress.watch import GaugeWatch
 
 LOOK_S = 0.05
@@ -53,6 +55,8 @@ def watch_progress(probe: Probe) -> Forecast:
         if tour and toured:
             pace = tour.pace(ended_s)
     unfinished = outcome.stopped == "timeout" or (cut and outcome.measurement.exit_code != 0)
+    if pace and unfinished and isinstance(watch.printed, Media) and _is_isolated(probe):
+        pace = timed_all_over(probe, workload, watch.printed, pace)
     if pace and (unfinished or (toured and not outcome.stopped)):
         watched = Watched(
             outcome=outcome,
@@ -77,9 +81,13 @@ def watch_progress(probe: Probe) -> Forecast:
     return answer if plain.finished else replace(answer, method="progress")
 
 
+def _is_isolated(probe: Probe) -> bool:
+    return probe.sandbox.backend != "none" and not probe.policy.network
+
+
 def _tour(probe: Probe, watch: GaugeWatch) -> InputSampler | None:
     """Only where the broken archive is thrown away, and no thread reads ahead of the work."""
-    isolated = probe.sandbox.backend != "none" and not probe.policy.network
+    isolated = _is_isolated(probe)
     gauges, reading = list(watch.offsets.gauges()), watch.offsets.reading
     # A shell that redirected the input holds it too, with the same offset.
     if not (isolated and watch.programs.compresses and len({f.identity for f in reading}) == 1):

@@ -25,19 +25,19 @@ class GaugeWatch:
         temporary -= {str(workload.cwd)}
         self.offsets = Offsets({job.copies + folder for folder in temporary if folder})
         words = self.programs.ffmpeg
-        self._printed = Media(words) if words else Counters()
+        self.printed = Media(words) if words else Counters()
         self._looked_s = job.started_at_s
 
     def look(self) -> None:
         self._looked_s = time.monotonic()
-        self._printed.read(self._looked_s, self.job.fresh_output())
+        self.printed.read(self._looked_s, self.job.fresh_output())
         self.offsets.look(self._looked_s, self.job.pids())
 
     def pace(self) -> Pace | None:
         """By the gauge that leaves most to do: the others belong to steps within it."""
-        gauges = list(self._printed.gauges())
+        gauges = list(self.printed.gauges())
         paces = [pace for gauge in gauges if (pace := pace_of(gauge, self._looked_s))]
-        media = self._printed if isinstance(self._printed, Media) else None
+        media = self.printed if isinstance(self.printed, Media) else None
         if media is None or (media.reads_whole_input and not paces):
             found = (pace_of(gauge, self._looked_s) for gauge in self.offsets.gauges())
             paces += [self._judged(pace) for pace in found if pace]
