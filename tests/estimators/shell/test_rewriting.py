@@ -23,6 +23,7 @@ def loop_of(text):
     "text",
     [
         'for f in *.txt\ndo\n  tool "$f" >out &\ndone\nwait',
+        "for f in *; do tool ${f:$from:$length}; done",
         "for f; do tool $f; done | sort",
         "while IFS=, read -r a b <&3; do tool $a; done 3<list",
         "i=0; while [ $i -lt 9 ]; do\n  tool $i\n  i=$((i + 1))\ndone",
@@ -34,7 +35,7 @@ def test_a_rewritten_script_is_valid_and_keeps_its_lines(text):
     rewritten = read(text).text
 
     assert b"__fr_" in rewritten
-    assert rewritten.count(b"\n") == text.count("\n")
+    assert rewritten.count(b"\n") == text.count("\n") + 1
     assert subprocess.run(["bash", "-n"], input=rewritten).returncode == 0
 
 
@@ -102,5 +103,16 @@ def test_only_jobs_with_stages_or_tasks_are_taken(tmp_path, script, taken):
     (tmp_path / "job.sbatch").write_text(script)
     (tmp_path / "inner.sbatch").write_text("a; b")
     workload = Workload(command=("bash", "job.sbatch"), cwd=tmp_path, env=dict(os.environ))
+
+    assert has_stages(workload, workload.command) == taken
+
+
+@pytest.mark.parametrize(
+    ("program", "taken"), [("sort", True), ("gzip", False), ("python3", False)]
+)
+def test_one_program_on_a_large_table_is_followed_to_its_end(tmp_path, program, taken):
+    with (tmp_path / "big.csv").open("wb") as file:
+        file.truncate(2**23)
+    workload = Workload(command=(program, "big.csv"), cwd=tmp_path, env=dict(os.environ))
 
     assert has_stages(workload, workload.command) == taken

@@ -113,7 +113,8 @@ def test_snakemake_is_timed_by_rule(predict, tmp_path):
     (tmp_path / "Snakefile").write_text(
         'rule gather:\n input: expand("{n}.txt", n=range(100))\n output: "all.csv"\n'
         ' run: open(output[0], "w").write("".join(open(path).read() for path in input))\n'
-        'rule work:\n output: "{n}.txt"\n threads: 2\n shell: "sleep 1; date >{output}"\n'
+        'rule work:\n output: "{n}.txt"\n threads: 2\n message: "Working"\n'
+        ' shell: "sleep 1; date >{output}"\n'
     )
 
     answer = predict(command=["snakemake", "--cores", "4"], budget=40)

@@ -66,6 +66,9 @@ class RGuest:
         exports = shlex.join(f"{name}={value}" for name, value in variables.items())
         return f"(export {exports}; {shlex.join([*prefix, *start, guest, *words[index + 1 :]])})"
 
+    def has_started(self) -> bool:
+        return self._read().own_s > 0
+
     def has_skipped(self) -> bool:
         trace = self._read()
         return trace.skipped > 0 or trace.skipped_s > 0

@@ -8,9 +8,12 @@ from forerun.domain.forecast import Forecast
 from forerun.domain.workload import Workload
 from forerun.estimators.interface import Context, Declined
 from forerun.estimators.probing import untrusted
+from forerun.estimators.progress.programs import Programs, programs_of
 from forerun.estimators.shell import commands
+from forerun.estimators.shell.files_helper import format_of
 from forerun.requests.request import ForecastRequest
 
+LARGE_BYTES = 2**22
 MOST_DEPTH = 3  # of scripts that only start another
 
 
@@ -31,7 +34,7 @@ def estimate(request: ForecastRequest, context: Context) -> Forecast | Declined:
 
 
 def has_stages(workload: Workload, words: tuple[str, ...], depth: int = 0) -> bool:
-    """False for one program, even where a script sets it up."""
+    """False for most single programs, even where a script sets them up."""
     words = words[commands.program_index(words) :]
     if commands.is_launcher(words):
         return bool(
@@ -46,9 +49,10 @@ def has_stages(workload: Workload, words: tuple[str, ...], depth: int = 0) -> bo
     if os.path.basename(words[0]) == "Rscript" or "Rscript" in first_line:
         return "-e" not in words[1:2]
     call = commands.shell_call(words, first_line)
-    if call is None or depth > MOST_DEPTH:
+    if call is None:
+        return _works_through_records(workload, words, first_line)
+    if depth > MOST_DEPTH:
         return False
-    from forerun.estimators.progress.programs import programs_of
     from forerun.estimators.shell.script import rewrite  # The parser is slow to load.
 
     text = _text(workload, call.path) if call.path else os.fsencode(call.code or "")
@@ -64,6 +68,15 @@ def has_stages(workload: Workload, words: tuple[str, ...], depth: int = 0) -> bo
     inner = tuple(word.strip("\"'") for word in stages[0].words)
     is_script = any(word.endswith(".sh") for word in inner[:2]) and "$" in "".join(inner[:2])
     return is_script or has_stages(workload, inner, depth + 1)
+
+
+def _works_through_records(workload: Workload, words: tuple[str, ...], first_line: str) -> bool:
+    """On a shortened file a program is followed to its end, which its progress can't show."""
+    paths = [workload.cwd / word for word in words[1:] if format_of(word) and "\0" not in word]
+    if not any(os.path.isfile(path) and path.stat().st_size > LARGE_BYTES for path in paths):
+        return False
+    first_line = first_line or os.fsdecode(_text(workload, words[0])[:80]).partition("\n")[0]
+    return not (commands.may_run_python(words, first_line) or Programs((words,)).streams)
 
 
 def _text(workload: Workload, name: str) -> bytes:

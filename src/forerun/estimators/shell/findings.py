@@ -10,7 +10,7 @@ from forerun.estimators.probing.confidence import Doubt, doubt
 from forerun.estimators.probing.failures import last_words
 from forerun.estimators.progress.programs import Programs
 from forerun.estimators.shell.commands import program_name
-from forerun.estimators.shell.costs import Cost
+from forerun.estimators.shell.cost import Cost
 from forerun.estimators.shell.sampling import LEAST_SAMPLES
 from forerun.estimators.shell.scaling import Law
 from forerun.estimators.shell.script import Site
@@ -18,7 +18,7 @@ from forerun.estimators.shell.spans import Span
 from forerun.estimators.shell.trial import Trial
 
 SLIGHT = 0.05  # of the job's time
-FAR_SHARE = 1 / 200
+FAR_SHARE = 1e-4
 MOST_NAMED = 3
 # For these, status 1 is an answer. 141 is a writer whose reader had enough.
 _ANSWERS_BY_STATUS = {"grep", "egrep", "fgrep", "zgrep", "diff", "cmp", "test", "pgrep", "rg"}
@@ -185,9 +185,7 @@ class Findings:
                 f"{stage} ran on the first {law.share:.2%} of the data, and was scaled to the "
                 "whole. If the rest is of another kind, the time differs."
             )
-            yield doubt(
-                Code.SHORTENED_INPUT, message, "low" if law.share < FAR_SHARE / 50 else "high"
-            )
+            yield doubt(Code.SHORTENED_INPUT, message, "low" if law.share < FAR_SHARE else "high")
 
     def _of_samples(self) -> Iterator[Doubt]:
         for span in self.costs:

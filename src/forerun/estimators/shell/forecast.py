@@ -25,8 +25,9 @@ from forerun.estimators.probing.confidence import (
 )
 from forerun.estimators.probing.context import ProbeSummary
 from forerun.estimators.probing.cpu_curve import Stretch, cpu_curve
-from forerun.estimators.shell.costs import Cost, Costs, real_use, window
+from forerun.estimators.shell.cost import Cost
 from forerun.estimators.shell.findings import Findings
+from forerun.estimators.shell.projection import Projection, real_use, window
 from forerun.estimators.shell.scaling import Identity, Use, laws_of
 from forerun.estimators.shell.trial import Trial
 
@@ -60,7 +61,7 @@ def measure_stages(trial: Trial) -> None:
         busy_s = max(busy_s, span.end_s)
         if run.was_alone:  # The meter sees brief peaks, and counts shared pages once.
             run.ram_bytes = peak_bytes or run.ram_bytes
-        if run.guest and (run.guest.has_skipped() or not run.pace):
+        if run.guest and run.guest.has_started() and not run.pace:
             seen = replace(
                 outcome.measurement,
                 exit_code=137 if run.status is None else run.status,
@@ -93,7 +94,7 @@ def forecast(trials: Sequence[Trial], context: ProbeSummary, cores: float) -> Fo
     trial = trials[-1]
     outcome, seen = trial.outcome, trial.outcome.measurement
     laws = laws_of([(each.share, uses(each)) for each in trials])
-    costs = Costs(laws, cores)
+    costs = Projection(laws, cores)
     total = costs.of_job(trial.root)
     findings = Findings(
         trial=trial,

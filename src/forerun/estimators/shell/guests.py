@@ -30,6 +30,8 @@ class Shortfall(NamedTuple):
 
 
 class Guest(Protocol):
+    def has_started(self) -> bool: ...
+
     def has_skipped(self) -> bool: ...
 
     def forecast(self, outcome: Outcome, started_s: float) -> Forecast:
@@ -48,6 +50,9 @@ class PythonGuest:
         self.code = f"export {quote(*(f'{name}={value}' for name, value in variables.items()))}"
         if path:
             self.code += f' PYTHONPATH={quote(path)}"${{PYTHONPATH:+:$PYTHONPATH}}"'
+
+    def has_started(self) -> bool:
+        return bool(self._reader.read().roots)
 
     def has_skipped(self) -> bool:
         return bool(self._reader.read().leapt())

@@ -183,7 +183,9 @@ class Loops:
         loop, state = self._loops[span], self._state
         loop.items, span.index = items, len(items)
         few = max(FEW_BACKGROUND_JOBS, state.shared.cores) if span.site.backgrounds else 1
-        if len(items) > few:
+        # Within an iteration that only sets its variables, no command runs.
+        is_dry = any(s.parent and s.parent.fan_out and s.kind != "task" for s in span.lineage())
+        if len(items) > few and not is_dry:
             cwd = state.view.cwd(ask.pid)
             tasks = [Task(item) for item in items]
             span.kind = "fan-out"

@@ -25,8 +25,10 @@ from forerun.estimators.shell.state import TrialState, mark_shortened
 from forerun.estimators.shell.tasks import MOST_TASKS
 
 SMALL_BYTES = 2**20  # Reading this much more takes no time to speak of.
+MOST_PIPED = 20
 MOST_INPUTS = 20_000
 FEW_FILES = 2  # A stage reads back its best or last checkpoint, and that is no data set.
+_LIGHT_FILTERS = ("tee", "ts", "cat", "grep", "sed", "awk", "cut", "tr", "tail", "wc", "&")
 _AS_IT_IS = '"$@"'
 
 Steps = Generator[Step, int, int]
@@ -190,6 +192,11 @@ class Commands:
                 self._partial.setdefault(written, run.input_share)
         if run.guest and run.guest.has_skipped():
             state.distorted = True
+            stage = span.parent.children[-MOST_PIPED:] if span.parent and not run.stdout else []
+            filters = (s.run for s in stage if s.run and s.site.pipeline == span.site.pipeline)
+            state.lacking |= {
+                other.stdout for other in filters if other.stdout and span.prints_data
+            }
             if not all(outer.site.is_last for outer in span.lineage()):
                 yield from self._lengthen(run, self._shortfall(run, began_ns))
         return 0 if run.pace else status
@@ -251,7 +258,8 @@ class Commands:
             allowance_s = max(allowance_s, state.allowances.sampling_s / 3)
             run.guest = RGuest(folder, run.cwd, allowance_s=allowance_s, deadline_s=deadline_s)
             return run.guest.command(prefix, words, words[index] if index else path, index)
-        if commands.may_run_python(words, first_line):
+        # A wrapper script, such as pyenv's for a tool, may start a Python.
+        if commands.may_run_python(words, first_line) or first_line.endswith("sh"):
             orders = state.orders.guests.get(span.site.key, GuestConfig())
             run.guest = PythonGuest(probe, folder, orders, deadline_s)
             return f"({run.guest.code}; {code})"
@@ -288,6 +296,7 @@ class Commands:
 
 
 def _pipes(span: Span) -> bool:
-    """True for a stage whose output another command works on. `tee` only keeps a log."""
-    after = span.site.source.rpartition("|")[2].split()
-    return "|" in span.site.source and after[:1] not in (["tee"], list(span.site.words[:1]))
+    """True for a stage whose output another command does real work on."""
+    after = [part.split()[:1] for part in span.site.source.split("|")[1:]]
+    is_last = after[-1:] == [list(span.site.words[:1])]
+    return not is_last and any(words and words[0] not in _LIGHT_FILTERS for words in after)

@@ -120,7 +120,7 @@ class StageWatch:
         watched.read |= {
             file.path.removeprefix(self._job.copies) for file in watched.gauges.offsets.reading
         }
-        guests = [guest for span in members if (guest := _run(span).guest)]
+        guests = [guest for span in members if (guest := _run(span).guest) and guest.has_started()]
         allowed_s = self._allowances.guest_s if guests else self._allowances.stage_s
         allowed_s *= 1.5 if first.shortened_ns and not guests else 1
         if ran_s < allowed_s or first.site.key in self._orders.known_to_end:

@@ -23,6 +23,9 @@ _BLOCK = re.compile(r"(?m)^(?:local)?(rule|checkpoint) (\w+):\n((?:    \w+: .*\n
 _AFTER_COMMAND = re.compile(
     r"(?m)^(\[\w{3} \w{3} .*\]|Job stats:|Job counts:|Would remove .*|This was a dry-run.*)$"
 )
+# Added to the Snakefile within the sandbox.
+_NO_MESSAGES = "\nfor _rule in workflow.rules:\n    _rule.message = None\n"
+_USUAL_FILES = "Snakefile snakefile workflow/Snakefile workflow/snakefile"
 _TIMED_TASKS = 6
 _TIMING_WORKFLOW = f"""
 rule all:
@@ -44,6 +47,10 @@ def list_tasks(call: Call) -> Listing:
     dry = call.program(*arguments, "--dry-run", "--printshellcmds", "--nocolor")
     text = yield from call.output(f"{dry} 2>&1", "its dry run failed")
     listed_s = time.monotonic() - began_s
+    if re.search(r"(?m)^Job \d+: ", text):  # A rule's `message` is printed in place of its files.
+        silence = f"printf %s {quote(_NO_MESSAGES)} >>{_snakefile(arguments)}"
+        code = f"{silence} && {dry} 2>&1"
+        text = yield from call.output(code, "its rules' messages hide their files", is_ours=True)
     folder = re.search(r"(?m)^ +Working directory: (.+)$", text)
     given = next((b for a, b in pairwise(arguments) if a in ("-d", "--directory")), ".")
     again = [*call.prefix, call.words[0]], arguments
@@ -97,6 +104,13 @@ def tasks_of(
             is_relaunched=bool(words) and words[0] != "bash",
         )
         makers |= dict.fromkeys(outputs, number)
+
+
+def _snakefile(arguments: list[str]) -> str:
+    """As a shell word."""
+    words = [part for word in arguments for part in word.split("=", 1)]
+    given = next((b for a, b in pairwise(words) if a in ("-s", "--snakefile")), None)
+    return quote(given) if given else f'"$(ls -U {_USUAL_FILES} 2>/dev/null | head -n 1)"'
 
 
 def _paths(text: str) -> list[str]:

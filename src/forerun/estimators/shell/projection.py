@@ -2,51 +2,21 @@
 
 import math
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from statistics import fmean, median
 
 from forerun.domain.estimates import DRIFT, Z_90, stretched
 from forerun.domain.forecast import Phase
 from forerun.domain.measurement import Sample
 from forerun.estimators.probing.cpu_curve import Stretch
+from forerun.estimators.progress.forecast import reach_s
+from forerun.estimators.shell.cost import Cost, merged, phase_of, scaled
 from forerun.estimators.shell.replay import Work, most_together, replay
 from forerun.estimators.shell.scaling import Law, Use
 from forerun.estimators.shell.spans import Group, Span
 
 MOST_REPLAYED = 20_000  # Of more tasks than this, every so many stand for the rest.
-
-
-@dataclass(kw_only=True)
-class Cost:
-    wall_s: float = 0.0
-    cpu_s: float = 0.0
-    under_s: float = 0.0  # how far the 90% range reaches below the time
-    over_s: float = 0.0
-    ram_bytes: float = 0.0
-    most_bytes: float = 0.0  # if the largest tasks happen to run together
-    grown_bytes: float = 0.0  # the part of the peak that is extrapolated from shortened inputs
-    peak_cores: float = 0.0
-    phases: dict[str, Phase] = field(default_factory=dict)  # by site
-    stretches: list[Stretch] = field(default_factory=list)
-    detached: list[tuple[float, "Cost"]] = field(default_factory=list)  # jobs left running; start
-
-    def count(self, other: "Cost", *, timed: bool = True) -> None:
-        """Adds all but the time and the memory."""
-        self.cpu_s += other.cpu_s
-        self.peak_cores = max(self.peak_cores, other.peak_cores)
-        self.stretches += other.stretches
-        if timed:
-            self.under_s = math.hypot(self.under_s, other.under_s)
-            self.over_s = math.hypot(self.over_s, other.over_s)
-            self.phases = _merged([self.phases, other.phases])
-
-    def hold(self, together: Sequence["Cost"]) -> None:
-        """Raises the peak to that of these, side by side."""
-        self.most_bytes = max(self.most_bytes, sum(cost.most_bytes for cost in together))
-        if (ram_bytes := sum(cost.ram_bytes for cost in together)) > self.ram_bytes:
-            self.ram_bytes = ram_bytes
-            self.grown_bytes = sum(cost.grown_bytes for cost in together)
 
 
 def real_use(span: Span) -> Use:
@@ -76,7 +46,7 @@ def window(samples: Sequence[Sample], from_s: float, to_s: float) -> Sequence[Sa
     return samples[start : bisect_right(samples, to_s, key=lambda sample: sample.at_s)]
 
 
-class Costs:
+class Projection:
     def __init__(self, laws: Mapping[str, Law], cores: float) -> None:
         self._laws, self._cores = laws, cores
         self.by_span: dict[Span, Cost] = {}
@@ -95,7 +65,7 @@ class Costs:
                 "fan-out"
             ]
             if span.kind in ("command", "loop") and not only and not cost.detached:
-                cost.phases = {span.site.key: _phase(span, cost, cost.phases.values())}
+                cost.phases = {span.site.key: phase_of(span, cost, cost.phases.values())}
         self.by_span[span] = cost
         return cost
 
@@ -108,7 +78,7 @@ class Costs:
         most_bytes = use.ram_bytes + (law.unseen_bytes if law else 0)
         over_s += law.unseen_s if law else 0
         if run.pace:
-            under_s = over_s = Z_90 * run.pace.error_s
+            under_s = over_s = reach_s(run.pace)
         elif run.inner and run.inner.wall_s.value and run.inner.wall_s.high:
             inner, times = run.inner.wall_s, use.wall_s / max(seen.wall_s, 1e-9)
             below_s, above_s = _own_reach_s(inner.low, seen.wall_s, run.inner.wall_s.high)
@@ -134,7 +104,7 @@ class Costs:
         parts = run.inner.phases if run.inner and not run.pace else ()
         ratio = use.wall_s / max(sum(part.wall_s for part in parts), 1e-9)
         parts = tuple(replace(stretched(p, ratio), each=None, sets_peak=False) for p in parts)
-        cost.phases = {span.site.key: _phase(span, cost, parts if len(parts) > 1 else ())}
+        cost.phases = {span.site.key: phase_of(span, cost, parts if len(parts) > 1 else ())}
         return cost
 
     def _sequence(self, span: Span, *, joins: bool = False) -> Cost:
@@ -196,7 +166,7 @@ class Costs:
                 under_s=ratio * sum(cost.under_s for cost in costs),
                 over_s=ratio * sum(cost.over_s for cost in costs),
                 peak_cores=max(cost.peak_cores for cost in costs),
-                phases=_scaled(_merged(cost.phases for cost in costs), ratio),
+                phases=scaled(merged(cost.phases for cost in costs), ratio),
                 stretches=[stretch for cost in costs for stretch in cost.stretches],
             )
         )
@@ -219,9 +189,7 @@ class Costs:
         total.hold(costs)
         total.phases = {
             key: replace(phase, ram_bytes=round(total.ram_bytes))
-            for key, phase in _scaled(
-                total.phases, total.wall_s / max(slowest.wall_s, 1e-9)
-            ).items()
+            for key, phase in scaled(total.phases, total.wall_s / max(slowest.wall_s, 1e-9)).items()
         }
         return total
 
@@ -291,7 +259,7 @@ class Costs:
             total.most_bytes += span.parent.run.ram_bytes
         total.peak_cores = max(total.peak_cores, played.peak_cores)
         total.phases = {
-            site.key: replace(_phase(span, total, parts.values()), iterations=len(works))
+            site.key: replace(phase_of(span, total, parts.values()), iterations=len(works))
         }
         if site.backgrounds and not site.throttles:
             return Cost(detached=[(0.0, total)])
@@ -335,7 +303,7 @@ class Costs:
         error = Z_90 * group.sampler.error(known) * max(unknown, 0) if len(ran) < count else 0.0
         told = _reported(group, ran).values()
         ratio = wall_s / max(sum(cost.wall_s for cost in told), 1e-9)
-        phases = _scaled(_merged(cost.phases for cost in told), ratio, count / len(told))
+        phases = scaled(merged(cost.phases for cost in told), ratio, count / len(told))
         if len(phases) == 1 and not span.site.is_loop:  # The task's own command adds nothing.
             only = next(iter(phases.values()))
             phases = (
@@ -401,45 +369,5 @@ def _own_reach_s(low_s: float, wall_s: float, high_s: float) -> tuple[float, flo
     """A finished forecast's range, without the machine's drift, which is added once for the job."""
     drift_s = DRIFT * wall_s
     below_s, above_s = wall_s**2 / max(low_s, 1e-9) - wall_s, high_s - wall_s
-    return tuple(math.sqrt(max(s**2 - drift_s**2, 0)) for s in (below_s, above_s))  # type: ignore[return-value]
-
-
-def _phase(span: Span, cost: Cost, parts: Iterable[Phase]) -> Phase:
-    return Phase(
-        where=span.site.where,
-        iterations=span.index if span.kind == "loop" else 1,
-        wall_s=cost.wall_s,
-        source=span.site.source,
-        parts=tuple(parts),
-        ram_bytes=round(cost.ram_bytes) or None,
-    )
-
-
-def _merged(tables: Iterable[Mapping[str, Phase]]) -> dict[str, Phase]:
-    merged: dict[str, Phase] = {}
-    for table in tables:
-        for key, phase in table.items():
-            if (first := merged.get(key)) is None:
-                merged[key] = phase
-                continue
-            parts = ({f"{p.where} {n}": p for n, p in enumerate(x.parts)} for x in (first, phase))
-            merged[key] = replace(
-                first,
-                wall_s=first.wall_s + phase.wall_s,
-                iterations=first.iterations and first.iterations + (phase.iterations or 0),
-                ram_bytes=max(first.ram_bytes or 0, phase.ram_bytes or 0) or None,
-                parts=tuple(_merged(parts).values()),
-            )
-    return merged
-
-
-def _scaled(table: Mapping[str, Phase], ratio: float, times: float = 1) -> dict[str, Phase]:
-    def scale(phase: Phase) -> Phase:
-        return replace(
-            phase,
-            wall_s=phase.wall_s * ratio,
-            iterations=phase.iterations and round(phase.iterations * times),
-            parts=tuple(map(scale, phase.parts)),
-        )
-
-    return {key: scale(phase) for key, phase in table.items()}
+    under_s, over_s = (math.sqrt(max(s**2 - drift_s**2, 0)) for s in (below_s, above_s))
+    return under_s, over_s
