@@ -1,104 +1,13 @@
 """Items of unlike size, names that mislead, and how long a loop is sampled. On virtual time."""
 
+import sys
+from pathlib import Path
+
 import pytest
 
-FILES = """
-import glob, os, pathlib
-os.mkdir("in")
-for n in range(300):
-    with open(f"in/{n:04}.txt", "w") as file:
-        file.truncate(3_000_000 if n == 133 else 1000 + n % 7)
-"""
-SIZED = {
-    "paths": FILES
-    + "for p in sorted(glob.glob('in/*')): time.sleep(0.1 + len(open(p).read()) / 1e5)",
-    "names": FILES
-    + "for n, p in enumerate(sorted(os.listdir('in'))):\n"
-    + "    time.sleep(0.1 + os.path.getsize(os.path.join('in', p)) / 1e5)",
-    "stems": FILES
-    + "for stem in [f'{n:04}' for n in range(300)]:\n"
-    + "    time.sleep(0.1 + len(open(f'in/{stem}.txt').read()) / 1e5)",
-    "by index": FILES
-    + "paths = sorted(pathlib.Path('in').iterdir())\nfor n in range(len(paths)):\n"
-    + "    for block in range(len(paths[n].read_text()) // 100): time.sleep(0.005)",
-    "strings": """
-        import random
-        draw = random.Random(2).paretovariate
-        for text in ["x" * int(100 * draw(1.1)) for _ in range(3000)]:
-            time.sleep(len(text) * 5e-5)
-    """,
-    "squares": """
-        import random
-        draw = random.Random(2).lognormvariate
-        for key, rows in {n: [0] * int(draw(4, 1)) for n in range(3000)}.items():
-            time.sleep(0.003 + len(rows) ** 2 * 1e-6)
-    """,
-    "records": """
-        tasks = [{"id": n * 7 % 3001, "work": 3 if n % 500 == 250 else 0.01} for n in range(3000)]
-        results = [time.sleep(task["work"]) for task in tasks]
-    """,
-    "kinds": """
-        for name in [f"{n}.mp4" if n % 400 == 399 else f"{n}.jpg" for n in range(4000)]:
-            time.sleep(0.01)
-            if name.endswith(".mp4"):
-                time.sleep(4)
-    """,
-    "size plays no part": """
-        for text in ["x" * (10**6 if n == 700 else 10 + n % 9) for n in range(3000)]:
-            time.sleep(0.02)
-    """,
-}
-NAMES = {
-    "own time": """
-        class Model:
-            t = 0.0
-            def time(self): return self.t
-        model = Model()
-        for step in range(2000):
-            model.t += 0.5
-            time.sleep(0.01 + model.time() * 1e-5)
-        check(model.time() == 1000)
-    """,
-    "own info": """
-        class Report:
-            def info(self, step): time.sleep(3)
-        log = Report()
-        for step in range(10000):
-            time.sleep(0.01)
-            if step % 500 == 499:
-                log.info(step)
-    """,
-    "own decorators": """
-        trace = memory_profile = lambda function: function
-        @memory_profile
-        def step(): time.sleep(0.02)
-        @trace
-        def forward():
-            for n in range(6000):
-                step()
-        forward()
-    """,
-    "cache by another name": """
-        from functools import lru_cache as keep
-        @keep(None)
-        def load(n): time.sleep(0.1)
-        for step in range(6000):
-            load(step % 100)
-            time.sleep(0.01)
-    """,
-    "clock by another name": """
-        from time import perf_counter as tick
-        began = tick()
-        while (tick() - began) / 60 < 10:
-            time.sleep(0.01)
-    """,
-    "clock behind a function": """
-        began = time.time_ns()
-        def elapsed(): return time.time_ns() - began
-        while elapsed() < 600e9:
-            time.sleep(0.01)
-    """,
-}
+sys.path.insert(0, str(Path(__file__).parents[2]))  # The benchmark is not an installed package.
+
+from benchmarks.traps.jobs import NAMES, SIZED
 
 
 @pytest.mark.parametrize("name", [*SIZED, *NAMES])

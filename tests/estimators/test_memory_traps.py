@@ -196,3 +196,32 @@ def test_growth_beyond_the_size_of_the_kept_items_is_counted(predict):
     """, budget=5)  # fmt: skip
 
     assert answer.ram_mib == pytest.approx(2020, rel=0.06)
+
+
+def test_a_copy_of_a_padded_list_has_its_true_size(predict):
+    answer = predict("""
+        import pickle
+        rows = []
+        for n in range(4000):
+            time.sleep(0.02)
+            rows.append(bytes([n % 256]) * 2**16)
+        saved = pickle.dumps({"rows": rows})
+        time.sleep(0.3)
+    """, budget=6)  # fmt: skip
+
+    assert answer.ram_mib == pytest.approx(2 * 250 + 10, rel=0.1)
+
+
+def test_the_peak_on_the_largest_file_is_reached(predict, tmp_path):
+    for n in range(3000):
+        with (tmp_path / f"{n}.dat").open("wb") as file:
+            file.truncate(200 * 2**20 if n == 1234 else 1000)
+
+    answer = predict("""
+        import glob
+        for path in sorted(glob.glob("*.dat")):
+            data = open(path, "rb").read()
+            time.sleep(0.02)
+    """, budget=6)  # fmt: skip
+
+    assert 200 <= answer.ram_mib <= 230

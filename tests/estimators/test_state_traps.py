@@ -1,75 +1,13 @@
 """Cost that hangs on what earlier iterations left behind. All on virtual time."""
 
 import sys
-import textwrap
+from pathlib import Path
 
 import pytest
 
-DATABASE = (
-    "import sqlite3\ndb = sqlite3.connect(':memory:')\ndb.execute('create table seen (code)')"
-)
-INSERT = "db.execute('insert into seen values (?)', (i,))"
-ROWS = "db.execute('select count(*) from seen').fetchone()[0]"
-COUNTER = "import itertools, math\ncalls = itertools.count(1)"
+sys.path.insert(0, str(Path(__file__).parents[2]))  # The benchmark is not an installed package.
 
-
-def job(setup, change, size, count=2000, after=""):
-    body = f"{change}\ntime.sleep(0.002 + ({size}) * 5e-5)"
-    return f"{setup}\nfor i in range({count}):\n{textwrap.indent(body, '    ')}\n{after}"
-
-
-CARRIED = {
-    "set": job("seen = set()", "seen.add(f'k{i}')", "len(seen)"),
-    "dict": job("seen = {}", "seen[i] = 1", "len(list(seen))"),
-    "text": job("text = ''", "text += 'ab'", "len(text)"),
-    "tuple": job("row = ()", "row = row + (i,)", "len(row)"),
-    "array": job("import numpy\na = numpy.zeros(0)", "a = numpy.append(a, i)", "a.size"),
-    "class attribute": job("class All:\n    items = []", "All.items.append(i)", "len(All.items)"),
-    "attributes": job(
-        "class Log:\n"
-        "    def __init__(self): self.rows, self.text = [], ''\n"
-        "    def add(self): self.rows.append(1); self.text += 'a'\n"
-        "log = Log()",
-        "log.add()",
-        "len(log.rows) + len(log.text)",
-    ),
-    "shrinking list": job("todo = list(range(2000))", "todo.remove(i)", "len(todo)"),
-    "shrinking dict": job("todo = dict.fromkeys(range(2000))", "del todo[i]", "len(todo)"),
-    "shrinking array": job("import numpy\na = numpy.zeros(2001)", "a = a[1:]", "a.size"),
-    "own formula": job("n = 400", "n = int(n * 1.01) + 1", "n", 400),
-    "capped formula": job("n = 200.0", "n = min(n * 1.005, 4000)", "n"),
-    "factor in a method": job(
-        "class Model:\n    n = 400.0\n    def grow(self): self.n *= 1.01\nmodel = Model()",
-        "model.grow()",
-        "model.n",
-        400,
-    ),
-    "sum of the index": job("total = 0", "total += i", "total / 1000"),
-    "root of the index": job("", "pass", "40 * i**0.5"),
-    "hump": job("import math", "pass", "2000 * math.sin(i / 640)"),
-    "long warm-up": job(COUNTER, "pass", "1000 if next(calls) < 40 else 160", 20000),
-    "text for later": job("text = ''", "text += 'a b '", 400, after="time.sleep(len(text) / 100)"),
-}
-NOT_CARRIED = {
-    "table": job(DATABASE, INSERT, ROWS),
-    "table, squared": job(DATABASE, INSERT, f"{ROWS} ** 2 / 1000"),
-    "table, faintly": job(DATABASE, INSERT, f"400 + {ROWS} / 12", 20000),
-    "table, emptied": job(
-        f"{DATABASE}\ndb.executemany('insert into seen values (?)', zip(range(2000)))",
-        "db.execute('delete from seen where code = ?', (i,))",
-        ROWS,
-    ),
-    "file": job("", "print(file=open('log', 'a'), flush=True)", "len(open('log').read())"),
-    "queue": job("import queue\nq = queue.Queue()", "q.put(i)", "q.qsize()"),
-    "array filled in place": job("import numpy\na = numpy.zeros(2000)", "a[i] = 1", "a.sum()"),
-    "set of names": job("todo = set(map(str, range(2000)))", "todo.remove(str(i))", "len(todo)"),
-    "logarithm": job(COUNTER, "pass", "100 * math.log(next(calls))", 20000),
-    "with the index": job(COUNTER, "pass", "i + next(calls)"),
-    "over all epochs": f"{DATABASE}\nfor epoch in range(20):\n"
-    + textwrap.indent(job("", INSERT, f"60 + {ROWS} / 10", 500), "    "),
-    "in each epoch": f"{DATABASE}\nfor epoch in range(20):\n"
-    + textwrap.indent(job("db.execute('delete from seen')", INSERT, ROWS, 600), "    "),
-}
+from benchmarks.traps.jobs import CARRIED, COUNTER, DATABASE, INSERT, NOT_CARRIED, ROWS, job
 
 
 @pytest.mark.parametrize("name", CARRIED)
@@ -157,3 +95,65 @@ def test_an_agent_that_learns_is_not_vouched_for(simulate, monkeypatch):
 
     assert (answer.confidence, "learning_agent" in answer.codes) == ("low", True)
     assert answer.wall_s.high > 9 * answer.wall_s.value
+
+
+def test_a_store_that_slows_all_at_once_is_not_vouched_for(simulate):
+    assert simulate(job(DATABASE, INSERT, f"400 * (1 + {ROWS} // 1500)")).confidence != "high"
+
+
+def test_a_branch_on_a_store_left_short_is_named(simulate):
+    change = "q.put(i)\nif q.qsize() > 1500:\n    time.sleep(1)"
+
+    assert "unseen_branch" in simulate(job("import queue\nq = queue.Queue()", change, 400)).codes
+
+
+@pytest.mark.parametrize("slow_calls", [40, 42])
+def test_a_warm_up_may_outlast_the_first_jumps(simulate, slow_calls):
+    answer = simulate(job(COUNTER, "pass", f"1000 if next(calls) < {slow_calls} else 160", 20000))
+
+    assert answer.is_right()
+
+
+def test_a_cost_that_falls_during_a_long_wait_for_an_exit(simulate):
+    answer = simulate("""
+        pairs = dict.fromkeys(range(30000), 0)
+        for i in range(30000):
+            if not pairs:
+                break
+            pairs.popitem()
+            time.sleep(0.001 + 8 / (100 + i))
+    """)
+
+    assert answer.is_right(within=0.06)
+
+
+@pytest.mark.skipif(sys.version_info >= (3, 13), reason="later Pythons lose nothing by a dict")
+def test_an_object_keeps_its_fast_attributes(simulate):
+    answer = simulate("""
+        import gc
+        class Particle:
+            def __init__(self): self.steps = 0
+        particle = Particle()
+        for step in range(6000):
+            particle.steps += 1
+            time.sleep(0.01)
+        check(particle.steps == 6000 and dict not in map(type, gc.get_referents(particle)))
+    """)
+
+    assert answer.is_right()
+
+
+@pytest.mark.timing
+def test_a_trend_within_the_tasks_of_a_pool(predict):
+    answer = predict("""
+        import concurrent.futures, itertools
+        def task(_):
+            calls = itertools.count()
+            for n in range(1000):
+                time.sleep(0.004 + next(calls) * 2e-4)
+        with concurrent.futures.ProcessPoolExecutor(2) as pool:
+            list(pool.map(task, range(2)))
+    """, budget=20)  # fmt: skip
+
+    assert answer.wall_s.value == pytest.approx(104, rel=0.15)
+    assert "trend_extended" in answer.codes

@@ -1,10 +1,15 @@
 """Traces with fixed times, and the totals that they must give."""
 
+from dataclasses import replace
+from pathlib import Path
+from types import SimpleNamespace
+
 import pytest
 
 from forerun.domain.measurement import Sample
 from forerun.estimators.leap.memory import ram_peak
-from forerun.estimators.leap.timeline import tally
+from forerun.estimators.leap.self_check import findings, start_up_waits_s
+from forerun.estimators.leap.timeline import Tally, tally
 from forerun.estimators.leap.trace import Jump, LoopRun, ProcessRun, SourceLine, Trace
 from forerun.guest.costs import Gap
 from forerun.guest.events import Stride
@@ -97,3 +102,20 @@ def test_growth_within_the_allocators_wander_is_chance(step_mib, grows):
     peak = ram_peak(Trace([process(wandering), process(rising)]), [sample(17, ram_mib=700)])
 
     assert (peak.unseen_bytes > 0) == grows
+
+
+@pytest.mark.parametrize(
+    ("cpu_s", "wait_s", "read_mib", "lost_s"),
+    [(2, 0, 900, (0, 8)), (2, 8, 0, (8, 0)), (2, 0, 0, (0, 0)), (10, 0, 900, (0, 0))],
+    ids=["cold", "busy", "asleep", "working"],
+)
+def test_a_start_that_waited_is_told_from_one_that_slept_or_worked(cpu_s, wait_s, read_mib, lost_s):
+    samples = [sample(0), replace(sample(10, cpu_s), cpu_wait_s=wait_s), sample(14, cpu_s + 4)]
+    seen = SimpleNamespace(disk_read_bytes=read_mib * MIB)
+    trace = Trace([process(loop(OUTER, 10, 1, 4, 6))])
+
+    outcome = SimpleNamespace(samples=samples, measurement=seen)
+
+    assert start_up_waits_s(trace, outcome) == pytest.approx(lost_s)
+    codes = [x.doubt.notice.code for x in findings(trace, outcome, Tally(), 20, Path()) if x.doubt]
+    assert codes == ["slow_start"] * any(lost_s)

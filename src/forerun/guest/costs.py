@@ -323,7 +323,11 @@ def _stations(spans: list[Span]) -> list[_Station]:
     reach = (spans[-1].stop - spans[0].start) / STATIONS
     groups = [[spans[0]]]
     for span in spans[1:]:
-        if span.start - groups[-1][0].start > reach and span.start > groups[-1][-1].stop:
+        # A long wait for an exit may have run a good part of the loop, whose pace changed in it.
+        is_apart = span.start > groups[-1][-1].stop or (
+            len(groups[-1]) >= 8 and span is not spans[-1]
+        )
+        if span.start - groups[-1][0].start > reach and is_apart:
             groups.append([])
         groups[-1].append(span)
     return [

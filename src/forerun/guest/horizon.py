@@ -44,7 +44,7 @@ class Horizon:
             self._is_measured = True
             body = self._runtime.code.body(loop.site)
             lists = list(sizes.walked(loop.source, position, bound))
-            lists += sizes.indexed(body, loop.frame.f_globals, self._scope(), bound)
+            lists += sizes.indexed(body, loop.frame.f_globals, self._scope(), bound, lists)
             what = [(id(items), bound, *map(id, items[:: bound // 8 + 1])) for items in lists]
             if not lists or what != loop.site.sizes[0]:
                 columns = [column for items in lists for column in sizes.columns_of(items)]

@@ -92,7 +92,7 @@ class Jumper:
         writes, taken_over = self.loop.site.writes, self.horizon.thresholds.periodics
         foreseen = {key for key, branch in self.runtime.thresholds.items() if branch in taken_over}
         numbers = self.state.whole_numbers & (writes.indices | writes.added)
-        return self.horizon.schedule.unseen(numbers, foreseen)
+        return self.horizon.schedule.unseen(numbers | self.state.stores.changed(), foreseen)
 
     def _set_clock(self, skipped_s: float | None) -> None:
         if skipped_s is None:

@@ -20,6 +20,7 @@ FILLING_SHARE = 0.2  # of a loop's time, spent on cache misses
 PRODUCER_PATIENCE = 1.5
 LARGEST_SHARE = 0.7  # of the budget left, for one item
 STRIDES = 24  # measurements in one effort
+LEAST_STRIDE_S = 0.05  # each look costs some milliseconds
 # A steady loop gets this much of its allowance, and an uneven one as much as it needs.
 LEAST_SHARE, LEAST_S, LEAST_ITERATIONS = 0.25, 1.5, 4
 SURE = 0.025  # a standard error of the pace that needs no more samples; twice that if nested
@@ -148,6 +149,7 @@ class Policy:
     def stride(self, now: Situation, dear_looks: bool = False) -> int:
         """How many iterations to run next. Each look at a GPU empties its queue, so is dear."""
         stride_s = max(self._effort_s(now), min(now.budget.cap_s, self._cap_s) / 8) / STRIDES
+        stride_s = max(stride_s, min(LEAST_STRIDE_S, 3 * stride_s))
         return self.pacer.stride(now.position, now.shape, stride_s * (3 if dear_looks else 1))
 
     def _allowance_s(self, now: Situation) -> float:

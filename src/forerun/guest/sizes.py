@@ -14,7 +14,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import islice
-from operator import itemgetter, mul
+from numbers import Real
+from operator import attrgetter, itemgetter, mul
 from time import monotonic
 from typing import Any
 
@@ -78,6 +79,7 @@ def walked(source: Source, position: int, bound: int) -> Iterator[Sequence[Any]]
     elif isinstance(source, InMemory) and bound - position <= (source.left() or 0) <= MOST_ITEMS:
         with suppress(TypeError, IndexError):
             maker, (items, *_), *_ = source.iterator.__reduce__()
+            items = _as_list(items)
             if maker is iter and type(items) in (list, tuple):
                 # A dict's or a set's iterator gives only what is left, so those stand in too.
                 first = len(items) - (source.left() or 0) - position
@@ -85,12 +87,22 @@ def walked(source: Source, position: int, bound: int) -> Iterator[Sequence[Any]]
                 yield items if whole else (items[: max(-first, 0)] + items[max(first, 0) :])[:bound]
 
 
+def _as_list(items: Any) -> Any:
+    is_column = type(items).__name__ == "ndarray" and items.ndim == 1 and len(items) <= MOST_ITEMS
+    return items.tolist() if is_column else items
+
+
 def indexed(
-    body: LoopBody, module: dict[str, Any], scope: dict[str, Any], bound: int
+    body: LoopBody,
+    module: dict[str, Any],
+    scope: dict[str, Any],
+    bound: int,
+    lists: list[Sequence[Any]],
 ) -> list[Sequence[Any]]:
-    """The lists that `for n in range(len(items))` takes `items[n]` from."""
-    if body.header is None or called(body.header.iter) not in ("range", "trange"):
+    """The lists that `for n in range(len(items))` takes `items[n]` from, or a key does."""
+    if body.header is None:
         return []
+    counts = called(body.header.iter) in ("range", "trange")
     found = {}
     for node in walk(body.statements):
         if (
@@ -99,7 +111,10 @@ def indexed(
             and is_pure(node.value)
         ):
             with suppress(Exception):
-                items = eval(ast.unparse(node.value), module, scope)
+                items = _as_list(eval(ast.unparse(node.value), module, scope))
+                if not counts:
+                    is_table = type(items) is dict and len(lists) == 1
+                    items = [items[key] for key in lists[0]] if is_table else None
                 if (
                     type(items) in (list, tuple)
                     and len(items) == bound
@@ -158,8 +173,10 @@ def _parts(item: Any) -> Iterator[tuple[Callable[[Any], Any], Any]]:
     if isinstance(item, (tuple, dict)) and len(item) <= MOST_FIELDS:
         for key in item if isinstance(item, dict) else range(len(item)):
             yield itemgetter(key), item[key]
-    for name in list(getattr(type(item), "__dataclass_fields__", ()))[:MOST_FIELDS]:
-        yield (lambda whole, name=name: getattr(whole, name)), getattr(item, name, None)  # type: ignore[misc]
+    elif not isinstance(item, os.PathLike) and not callable(item):
+        fields = getattr(item, "__dict__", None) or getattr(type(item), "__slots__", ())
+        for name in [name for name in fields if not name.startswith("_")][:MOST_FIELDS]:
+            yield attrgetter(name), getattr(item, name, None)
 
 
 def _measures(
@@ -173,7 +190,7 @@ def _measures(
                 return
     if isinstance(sample, _SIZED):
         yield len
-    elif isinstance(sample, (int, float)):
+    elif isinstance(sample, Real):
         yield abs
     elif type(sample).__name__ in ("ndarray", "Tensor", "DataFrame", "Series"):
         yield lambda array: math.prod(array.shape)

@@ -38,6 +38,7 @@ class State:
         self._heads: dict[tuple[Any, ...], int] = {}  # each container's first item, at first
         self._missed: set[str] = set()  # containers that changed, and a jump left as they were
         self._skipped = 0
+        self._keys: dict[tuple[Any, ...], Trend] = {}  # of dicts and sets, by the iterations run
         self.whole_numbers: set[str] = set()
 
     def read(self, position: int) -> None:
@@ -57,6 +58,8 @@ class State:
             followed = self._is_counter(place) if size is None else not self._is_made_afresh(place)
             if not followed:
                 continue
+            if isinstance(place.value, (dict, set)):
+                self._keys.setdefault(place.path, Trend()).add(position - self._skipped, size or 0)
             trend = self.trends.setdefault(place.path, Trend())
             trend.add(
                 position, place.value if size is None else size + self.owed_keys.get(place.path, 0)
@@ -128,10 +131,14 @@ class State:
 
     def settle(self) -> list[Padding]:
         """A dict or set that is used only by key is filled last, as it may be a cache."""
+        for path, keys in self._keys.items():
+            if path not in self.fillings and (power := keys.slowing_power()) is not None:
+                ran, size = keys.readings[-1]
+                self.owed_keys[path] = round(size * ((1 + self._skipped / ran) ** power - 1))
         return [
             filling
             for place in self._places()
-            if place.path in self.owed_keys and growth.size_of(place.value)
+            if self.owed_keys.get(place.path) and growth.size_of(place.value)
             for filling in self._fill(place, self.owed_keys[place.path], len(place.value))
         ]
 

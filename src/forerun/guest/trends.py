@@ -9,6 +9,7 @@ from .costs import PeriodicBranch
 from .fitting import regress
 
 MOST_READINGS = 64
+SLOWING = 0.1
 SLOPE_TOLERANCE = 0.25
 
 
@@ -67,6 +68,20 @@ class Trend:
             *regress([positions], values, weights).residuals
         )
         return logs.slopes[0] if fits and better else None
+
+    def slowing_power(self) -> float | None:
+        """For a number that rises ever more slowly, as a vocabulary does: its power of late."""
+        stop, last = self.readings[-1]
+        (start, first), (middle, half) = (
+            min(self.readings, key=lambda reading: abs(reading[0] - stop / n)) for n in (4, 2)
+        )
+        if not (0 < start < middle < stop and 0 < first < half <= last):
+            return None
+        if (last - half) / (stop - middle) > (1 - SLOWING) * (half - first) / (middle - start):
+            return None
+        early = math.log(half / first) / math.log(middle / start)
+        late = math.log(last / half) / math.log(stop / middle)
+        return late * min(late / early, 1) ** 3  # A power that is falling will fall further.
 
     def _along_parabola(self, size: int) -> float | None:
         """For a sum of the index, and the like."""

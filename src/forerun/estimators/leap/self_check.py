@@ -94,7 +94,7 @@ def _trend(trace: Trace, total: Tally, wall_s: float, cwd: Path) -> Finding:
     extra, place = total.extra, max(total.trends, key=lambda place: total.trends[place])
     names = [name for x in trace.loops() if x.place == place for name in x.audit.changed]
     at, what = where(place, cwd), _listed(names) if names else "state"
-    if extra.trend_s > MATTERS * wall_s / 3:
+    if abs(extra.trend_s) > MATTERS * wall_s / 3:
         message = (
             f"The cost of the loop at {at} changes with the work done, through {what} that "
             "skipping can't reproduce. That trend was extended to the loop's end. "

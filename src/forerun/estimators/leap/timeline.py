@@ -14,7 +14,11 @@ from forerun.domain.estimates import Z_90
 from forerun.domain.forecast import Iteration
 from forerun.domain.measurement import Sample
 from forerun.estimators.leap.trace import LoopRun, ProcessRun, SourceLine, Trace
-from forerun.estimators.leap.work_trend import WorkTrend, find_trend, find_trend_over_runs
+from forerun.estimators.leap.work_trend import (
+    WorkTrend,
+    find_trend,
+    find_trend_over_runs,
+)
 from forerun.guest.costs import Gap, Span, levelled, project
 from forerun.guest.evenness import Point, points_of
 from forerun.guest.events import PoolRun, Stride
@@ -39,7 +43,7 @@ class Cost:
     optional_s: float = 0.0  # the part that an early exit may spare
     miss_s: float = 0.0  # and the part that a full cache may
     churn_s: float = 0.0  # and the part that goes to getting freed pages back from the kernel
-    trend_s: float = 0.0  # and the part that a trend was extended for, as a magnitude
+    trend_s: float = 0.0  # and the part that a trend was extended for
     trend_under_s: float = 0.0  # how far such a trend allows wall_s to be too high
     trend_over_s: float = 0.0
 
@@ -191,6 +195,7 @@ class _Timeline:
             gaps.append(Gap(iterations, loop.left_bound - iterations))
         if loop.batch:
             inside.extra += self._pooled(process, loop, loop.batch)
+            inside.add(self._trends_in_tasks(process, loop, loop.batch))
         elif gaps and loop.strides:
             inside.add(self._skipped(process, loop, gaps))
         if found := self.trends(process, loop.place).get(loop):
@@ -253,6 +258,28 @@ class _Timeline:
             over_s=error_s,
             optional_s=max(wall_s, 0) * optional,
         )
+
+    def _trends_in_tasks(self, process: ProcessRun, pool: LoopRun, batch: PoolRun) -> Tally:
+        """A task is timed by the guest's clock, which extends no trend."""
+        found = Tally()
+        for worker in Trace([process]).processes():
+            inner = {x for loop in worker.all_loops() if loop.in_task for x in loop.inner}
+            for loop in worker.all_loops():
+                if (
+                    loop.in_task
+                    and loop not in inner
+                    and pool.from_s < loop.from_s < pool.to_s
+                    and not pool.in_task
+                ):
+                    found.add(self.loop(worker, loop))
+        scale, their = batch.work_s / max(batch.ran_s, 1e-9), found.extra
+        extra = Cost(
+            wall_s=their.trend_s * scale,
+            trend_s=their.trend_s * scale,
+            trend_under_s=their.trend_under_s * scale,
+            trend_over_s=their.trend_over_s * scale,
+        )
+        return Tally(extra, trends=found.trends)
 
     def _costs(self, process: ProcessRun, loop: LoopRun) -> list[tuple[Stride, Tally, Cost]]:
         """Each stride that is a sample, with the loops inside it and its whole cost."""
@@ -317,7 +344,7 @@ class _Timeline:
         extra = Cost(
             wall_s=added.cost,
             cpu_s=added.cost * seen.cpu_s / max(seen.wall_s, 1e-9),
-            trend_s=abs(added.cost),
+            trend_s=added.cost,
             trend_under_s=added.cost - added.low,
             trend_over_s=added.high - added.cost,
         )

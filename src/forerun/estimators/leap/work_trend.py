@@ -22,6 +22,7 @@ LEAST_RISE = 0.01  # of the cost, over the iterations that ran
 PLAIN_RISE = 0.6  # more than a machine's own wandering
 CLEAR = 10.0  # evidence for one law over another
 MOST_UNSEEN = 3.0  # times the cost, for a trend too faint to measure
+UNCHECKED = 0.5  # A store may slow down all at once, at a size that the probe never reached.
 STEPS = 200
 
 _POWERS = [0.001, *(n / 20 for n in range(1, 62))]  # The first is a logarithm, near enough.
@@ -52,6 +53,7 @@ class WorkTrend:
     others: tuple[_Law, ...] = ()  # laws that the samples allow too
     has_cause: bool = True
     is_seen: bool = True  # or it is only possible
+    least_share: float = 0.0  # of the cost, that the range reaches up by in any case
 
     def rise(self, done: float) -> float:
         """An iteration's cost after so many, over that of the latest."""
@@ -59,11 +61,14 @@ class WorkTrend:
 
     def extension(self, iterations: float) -> Extension:
         def total(law: _Law, errors: float = 0) -> float:
-            width = iterations / STEPS
-            return width * sum(self._rise(law, (n + 0.5) * width, errors) for n in range(STEPS))
+            first = 0 if self.is_seen else min(self.done, iterations)  # Those are as they were.
+            width = (iterations - first) / STEPS
+            places = (first + (n + 0.5) * width for n in range(STEPS))
+            return width * sum(self._rise(law, done, errors) for done in places)
 
         totals = [total(law, z) for law in (self.best, *self.others) for z in (-Z_90, Z_90)]
         if not self.is_seen:
+            totals.append(self.least_share * self.rate * iterations)
             return Extension(
                 0, min(0, *totals), min(max(0, *totals), MOST_UNSEEN * self.rate * iterations)
             )
@@ -90,7 +95,8 @@ def find_trend(points: Sequence[Point], *, has_cause: bool, reads_back: bool) ->
     mixed = _Law(float, fit_work([p._replace(done=p.done / done) for p in points]))
     # The place in the loop may count as well, which is no reason for a curve.
     best = mixed if _evidence(points, mixed.fit, line.fit) > 2 * CLEAR else line
-    if max(line.fit.significance, mixed.fit.significance) > 0.8 * SURE_WITH_CAUSE:
+    significance = max(line.fit.significance, mixed.fit.significance)
+    if significance > 0.8 * SURE_WITH_CAUSE or _rise(points, line) > PLAIN_RISE / 2:
         laws = list(_laws(points, shares))
         curve = min(laws, key=lambda law: law.fit.variance)
         best = curve if _evidence(points, curve.fit, best.fit) > 2 * CLEAR else best
@@ -99,7 +105,7 @@ def find_trend(points: Sequence[Point], *, has_cause: bool, reads_back: bool) ->
             others = [law for law in others if law.is_power or best is curve]
             return WorkTrend(done, rate, best, tuple(others), has_cause or _is_plain(points, best))
     if reads_back:
-        return WorkTrend(done, rate, mixed, (line,), is_seen=False)
+        return WorkTrend(done, rate, mixed, (line,), is_seen=False, least_share=UNCHECKED)
     climb = _climb_between_jumps(points)
     return climb and WorkTrend(done, rate, _Law(float, climb), is_seen=False)
 
@@ -135,7 +141,8 @@ def _is_real(points: Sequence[Point], law: _Law, has_cause: bool) -> bool:
     """The law stands out from the noise, holds all along, and beats any law of the place."""
     fit, done = law.fit, points[-1].done
     is_likely = has_cause or _rise(points, law) > PLAIN_RISE
-    sure = SURE_WITH_CAUSE if is_likely else SURE
+    # A few strides often line up by chance.
+    sure = SURE_WITH_CAUSE if has_cause or (is_likely and len(points) >= 2 * LEAST_POINTS) else SURE
     if fit.significance < sure or _rise(points, law) < LEAST_RISE:
         return False
     if points[-1].at > done:
