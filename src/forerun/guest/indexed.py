@@ -130,7 +130,7 @@ def _definition(code: CodeType) -> ast.FunctionDef | None:
             node
             for node in functions
             if node.name == code.co_name
-            and min(n.lineno for n in (node, *node.decorator_list)) == code.co_firstlineno
+            and min([node.lineno, *(n.lineno for n in node.decorator_list)]) == code.co_firstlineno
         ),
         None,
     )
