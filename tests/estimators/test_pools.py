@@ -5,6 +5,7 @@ import random
 import pytest
 
 from forerun import ForerunError
+from forerun.guest import files
 from forerun.guest.costs import Span
 from forerun.guest.pools.makespan import TaskCosts, spread_order
 from forerun.guest.pools.task_sizes import size_table, task_costs
@@ -242,6 +243,15 @@ def test_costs_follow_the_sizes_that_explain_them(cost_of):
     costs = sized_costs(sizes, cost_of, range(0, 2000, 100))
 
     assert costs.total_s == pytest.approx(sum(map(cost_of, sizes)), rel=0.03)
+
+
+def test_names_are_sized_by_the_files_that_the_tasks_opened(tmp_path):
+    names = [f"f{n}" for n in range(300)]
+    for name in names:
+        (tmp_path / f"{name}.csv").write_bytes(bytes(9000 if name == "f3" else 10))
+    files.add_opened((f"{tmp_path}/f150.csv", f"{tmp_path}/f200.csv"))
+
+    assert size_table([(print, (name,), {}) for name in names], [150, 200]).largest == (3,)
 
 
 def test_a_huge_task_sets_the_end_and_stands_for_no_other():

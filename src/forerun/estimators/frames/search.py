@@ -67,7 +67,8 @@ def by_samples(probe: Probe, stopped: Attempt) -> Forecast | None:
     if full is None or not any(_can_shrink(probe, p) for p in stopped.trace.processes()):
         return None
     marks = max(len(process.marks) for process in stopped.trace.processes())
-    runs = _climb(probe, max(table.size_bytes for table in full.tables), marks)
+    start_s = full.wall_s - full.table_s
+    runs = _climb(probe, max(table.size_bytes for table in full.tables), marks, start_s)
     # So little work is mostly first calls and empty buffers, which a large table does not repeat.
     if len(runs) < 2 or (runs[-1].share < FAR_SHARE and runs[-1].table_s < LEAST_WORK_S):
         return None
@@ -82,14 +83,14 @@ def _is_no_faster(until_s: float, marks: int, _job: object, trace: Trace) -> boo
     return time.monotonic() > until_s and reached <= marks
 
 
-def _climb(probe: Probe, largest_bytes: int, marks: int) -> list[TableRun]:
+def _climb(probe: Probe, largest_bytes: int, marks: int, start_s: float) -> list[TableRun]:
     runs: list[TableRun] = []
     share: float | None = min(FIRST_BYTES / largest_bytes, FIRST_SHARE)
     failures = 0
     for _ in range(MOST_RUNS):
         if share is None or probe.left_s <= 0:
             break
-        until_s = time.monotonic() + probe.left_s / (1 if runs else 2.5)
+        until_s = time.monotonic() + start_s + (probe.left_s - start_s) / (1 if runs else 2.5)
         config = GuestConfig(table_sample=(share, largest_bytes // WHOLE_RATIO))
         tried = attempt(probe, config, partial(_is_no_faster, until_s, marks))
         probe.distorted, run = True, table_run(tried)

@@ -138,7 +138,7 @@ class Batch:
             if len(self.first_places) < 2 and self.task_s < self.cap_s / WAVES:
                 self._wave([next(fresh)])
             with self.runtime.clock.overhead:  # The tasks have shown which files their names mean.
-                self.sizes = size_table(self.work.items)
+                self.sizes = size_table(self.work.items, list(self.samples))
             if largest := [at for at in self.sizes.largest if not self.results.known[at]]:
                 self.alone = dict.fromkeys(largest, 0.0)
                 self._wave(largest)

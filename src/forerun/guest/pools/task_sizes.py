@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import cycle, islice
 from typing import Any
 
 from ..costs import Span
@@ -12,17 +13,22 @@ from .makespan import TaskCosts
 
 POWERS = (1, 2, 0.5, 1.5, 3)
 LEAST_FOR_CURVES = 6  # samples; fewer get a straight line
+NAMES_MATCHED = 50
 BETTER = 0.7  # a size is followed where it leaves this little of the scatter
 
 
-def size_table(tasks: Sequence[Any]) -> SizeTable:
-    """A submitted task is a function with its arguments, and those have the sizes."""
+def size_table(tasks: Sequence[Any], ran: Sequence[int] = ()) -> SizeTable:
+    """A submitted task is a function with its arguments, and those have the sizes.
+
+    Names are matched with the files that were opened, so the tasks that `ran` are put first.
+    """
     with suppress(Exception):  # Tasks may be of any kind, and unlike each other.
         if len(tasks) <= MOST_ITEMS:
             first = tasks[0]
             if type(first) is tuple and len(first) == 3 and callable(first[0]):
                 tasks = [(*arguments, *keywords.values()) for _, arguments, keywords in tasks]
-            return SizeTable(columns_of(tasks))
+            shown = [tasks[at] for at in islice(cycle(ran), NAMES_MATCHED)]
+            return SizeTable([column[len(shown) :] for column in columns_of([*shown, *tasks])])
     return SizeTable([])
 
 
