@@ -79,7 +79,7 @@ def step_size(name: str, runs: Sequence[Entry], *, by_input: bool) -> StepSize:
 
 def _memory(runs: Sequence[Entry], by_input: bool) -> Line | None:
     done = [run for run in runs if run.status == "finished" and run.ram_bytes]
-    floors = [
+    floors: list[tuple[Entry, float]] = [
         (
             run,
             PAST_A_KILL * exceeded_bytes(run)
