@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from itertools import islice
+from operator import attrgetter
 
 from forerun.domain.files import Fingerprint, Mark
 from forerun.domain.secrets import is_secret_name
@@ -23,17 +24,16 @@ class Present:
 
     def __init__(self, env: Mapping[str, str]) -> None:
         self._env = env
-        self._known: dict[Mark, Mark] = {}
+        self._known: dict[object, Mark] = {}
 
     def changes(self, marks: Fingerprint) -> list[tuple[Mark, Mark]]:
         """Each mark that no longer holds, with what is there now."""
         return [(mark, now) for mark in marks if (now := self.of(mark)) != mark]
 
     def of(self, mark: Mark) -> Mark:
-        if mark not in self._known:
-            size_bytes, stamp = self._state(mark)
-            self._known[mark] = Mark(mark.role, mark.path, size_bytes, stamp, *mark[4:])
-        return self._known[mark]
+        if (what := (mark.role, mark.path, mark[4:])) not in self._known:
+            self._known[what] = Mark(mark.role, mark.path, *self._state(mark), *mark[4:])
+        return self._known[what]
 
     def _state(self, mark: Mark) -> tuple[int, int]:
         if mark.role == "variable" and mark.path.endswith("*"):
@@ -70,12 +70,14 @@ def members(folder: str, *, deep: bool, most: int) -> Iterator[tuple[str, os.sta
             if len(found) > most:
                 yield path, os.stat(path)
             most = max(most - len(found), 0)
-            for member in sorted(found, key=lambda member: member.name):
-                with suppress(OSError):
+            for member in sorted(found, key=attrgetter("name")):
+                try:  # `suppress` would cost as much as the system call.
                     if not member.is_dir():
                         yield member.path, member.stat()
                     elif deep and member.name not in ("__pycache__", ".git"):
                         pending.append(member.path)
+                except OSError:
+                    continue
 
 
 def suffix_of(path: str) -> str:
@@ -84,10 +86,14 @@ def suffix_of(path: str) -> str:
 
 
 def _folder_state(mark: Mark) -> tuple[int, int]:
-    size_bytes = stamp = 0
-    for path, status in members(mark.path, deep=mark.suffix is None, most=MOST_IN_FOLDER):
-        wanted = mark.suffix in (None, suffix_of(path)) or stat.S_ISDIR(status.st_mode)
-        if wanted and os.path.basename(path) not in mark.skip:
-            size_bytes += status.st_size
-            stamp = zlib.crc32(ascii((path, status.st_size, status.st_mtime_ns)).encode(), stamp)
-    return size_bytes, stamp
+    found = list(members(mark.path, deep=mark.suffix is None, most=MOST_IN_FOLDER))
+    if (suffix := mark.suffix) is not None:
+        found = [
+            (path, status)
+            for path, status in found
+            if (path.endswith(suffix) and suffix_of(path) == suffix) or stat.S_ISDIR(status.st_mode)
+        ]
+    if skip := set(mark.skip):
+        found = [each for each in found if each[0].rpartition("/")[2] not in skip]
+    text = "".join([f"({path!a}, {s.st_size}, {s.st_mtime_ns})" for path, s in found])
+    return sum(status.st_size for _, status in found), zlib.crc32(text.encode())
