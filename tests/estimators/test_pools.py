@@ -273,6 +273,6 @@ def test_one_huge_file_among_many_is_counted(predict, tmp_path, call):
     work = "def work(name):\n    for _ in open('in/' + name).read()[::10]: time.sleep(0.1)\n"
     job = JOB.format(task_s=0, count=800, call=CALLS[call]).replace("def long", work + "def long")
 
-    answer = predict(job.replace("range(800)", "[f'f{n}' for n in range(800)]"), budget=6)
+    answer = predict(job.replace("range(800)", "[f'f{n}' for n in range(800)]"), budget=10)
 
     assert answer.is_about(200 + (4.9 if call == "map" else 0))

@@ -29,7 +29,7 @@ for result in results:
 
 @pytest.mark.parametrize("wait", ["tasks.join()", "pass"])
 def test_threads_on_a_queue(predict, wait):
-    assert predict(THREADS.format(bound=0, wait=wait), budget=5).is_about(100 + 40)
+    assert predict(THREADS.format(bound=0, wait=wait), budget=8).is_about(100 + 40)
 
 
 def test_threads_that_find_more_work_leave_a_lower_bound(predict):
@@ -73,7 +73,7 @@ BODIES = {
 
 @pytest.mark.parametrize("body", BODIES)
 def test_coroutines(predict, body):
-    assert predict(ASYNCIO.format(turns=1, body=BODIES[body]), budget=5).is_about(100)
+    assert predict(ASYNCIO.format(turns=1, body=BODIES[body]), budget=8).is_about(100)
 
 
 def test_tasks_that_wait_again_leave_a_lower_bound(predict):

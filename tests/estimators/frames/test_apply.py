@@ -24,7 +24,7 @@ check(users.shape == (2000, 1))
 shares = table.groupby("user").amount.transform(lambda g: slow(g - g.mean(), 0.02))
 check(shares.notna().sum() == 20_000)
 """
-    answer = predict(TABLE + job, budget=14)
+    answer = predict(TABLE + job, budget=24)
 
     assert answer.is_about(160)
     counts = [answer.iterations()[f"job.py:{line}"] for line in (9, 10, 11, 13)]
@@ -37,7 +37,7 @@ for index, row in table.iterrows(): slow(row)
 for row in table.itertuples(): slow(row)
 for user, rows in table.groupby("user"): slow(rows, 0.02)
 """
-    assert predict(TABLE + job, budget=10).is_about(120)
+    assert predict(TABLE + job, budget=18).is_about(120)
 
 
 def test_results_that_become_keys_are_not_stood_in_for(predict):
@@ -45,7 +45,7 @@ def test_results_that_become_keys_are_not_stood_in_for(predict):
 table["key"] = table.name.apply(slow)
 table.groupby("key").amount.apply(lambda g: slow(g.sum()))
 """
-    answer = predict(TABLE + job, budget=6)
+    answer = predict(TABLE + job, budget=12)
 
     assert answer.wall_s.value is None
     assert "short_result" in answer.codes
@@ -58,4 +58,4 @@ import pyarrow.parquet
 table.to_parquet("t.parquet", row_group_size=1003)
 for batch in pyarrow.parquet.ParquetFile("t.parquet").iter_batches(10): slow(batch, 0.03)
 """
-    assert predict(TABLE + job, budget=6).is_about(60)
+    assert predict(TABLE + job, budget=12).is_about(60)

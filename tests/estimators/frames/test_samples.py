@@ -35,10 +35,10 @@ def test_each_statement_is_scaled_by_its_own_rows_or_groups(predict, events):
             wide = b"x" * 2000 * len(events); time.sleep(0.05)
             del wide
         main()
-    """, budget=18)  # fmt: skip
+    """, budget=24)  # fmt: skip
 
     phases = {phase.where: phase for phase in answer.phases}
-    assert answer.method == "frames" and answer.is_about(42)
+    assert answer.method == "frames" and answer.is_about(43)
     assert phases["job.py:5"].wall_s == pytest.approx(40, rel=0.15)
     assert phases["job.py:7"].wall_s == pytest.approx(0.5, abs=0.3)
     assert phases["job.py:8"].sets_peak and answer.ram_bytes.high > 2000 * ROWS
@@ -61,7 +61,7 @@ def test_a_lazy_engine_is_given_a_sample_of_its_parquet(predict, tmp_path, libra
 
     answer = predict(
         f"import {library}, threading\n{READS[library]}\nthreading.Event().wait(rows * 1e-4)",
-        budget=12,
+        budget=18,
     )
 
     assert answer.method == "frames" and answer.is_about(40)

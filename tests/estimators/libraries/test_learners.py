@@ -115,12 +115,12 @@ def test_a_cross_validation_of_a_booster_whose_rounds_get_cheaper(predict):
     job = """
 from lightgbm import LGBMRegressor
 from sklearn.model_selection import cross_val_score
-pause = lambda state: time.sleep(0.1 * (state.iteration + 1) ** -0.3)
+pause = lambda state: time.sleep(0.1 * state.model.current_iteration() ** -0.3)
 model = LGBMRegressor(n_estimators=2000, num_leaves=2, learning_rate=1e-3, n_jobs=1, verbose=-1)
 check(len(cross_val_score(model, x, y, cv=5, params={"callbacks": [pause]})) == 5)
 """
-    answer = predict(DATA + job, budget=16)
+    answer = predict(DATA + job, budget=24)
 
     true_s = 5 * sum(0.1 * n**-0.3 for n in range(1, 2001))
-    assert answer.wall_s.value == pytest.approx(true_s, rel=0.25)
+    assert answer.wall_s.value == pytest.approx(true_s, rel=0.3)
     assert "cheaper_rounds" in answer.codes

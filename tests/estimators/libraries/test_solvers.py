@@ -22,7 +22,7 @@ def test_an_oscillator(predict, call):
     job = "from scipy.integrate import *\n"
     job += "def slope(t, y): return time.sleep(0.002) or [y[1], (1 - y[0] ** 2) * y[1] - y[0]]\n"
 
-    answer = predict(job + CALLS[call], budget=8)
+    answer = predict(job + CALLS[call], budget=12)
 
     assert answer.wall_s.low < 0.0021 * len(times) < answer.wall_s.high < 0.005 * len(times)
     assert "solver_steps" in answer.codes
@@ -32,6 +32,6 @@ def test_steps_that_keep_growing_are_not_extended(predict):
     answer = predict("""
         from scipy.integrate import solve_ivp
         solve_ivp(lambda t, y: time.sleep(0.002) or -y * y, (0, 1e9), [1], rtol=1e-11, atol=1e-20)
-    """, budget=4)  # fmt: skip
+    """, budget=5)  # fmt: skip
 
     assert answer.wall_s.value is None

@@ -25,21 +25,22 @@ class Rounds(LoopAdapter):
 
     def __init__(self, runtime: Runtime, frame: FrameType, items: Source) -> None:
         super().__init__(runtime, frame, items)
-        self._readings: list[tuple[int, float]] = []  # the rounds that really ran, and when
-        self._skipped = 0
+        self._readings: list[tuple[int, float]] = []  # rounds before the first jump, and when
+        self._skipped = self._ran = 0
         self._loop = next((x for x in reversed(runtime.stack) if x.frame is frame), None)
 
     def look(self, position: int) -> None:
         super().look(position)
-        clock = self.runtime.clock
-        self._readings.append((position - self._skipped, clock.now_s() - clock.skipped_s))
+        self._ran = position - self._skipped
+        if not self._skipped:
+            self._readings.append((position, self.runtime.clock.now_s()))
 
     def skip(self, count: int) -> None:
         super().skip(count)
         self._skipped += count
 
     def finish(self, skipped: int) -> None:
-        ran, power = self._readings[-1][0], falling_power(self._readings)
+        ran, power = self._ran, falling_power(self._readings)
         if not power or self._loop is None:
             return
         factor, least = (mean_cost(p, ran, skipped) for p in (power, power + 2 * NOISE_POWER))
