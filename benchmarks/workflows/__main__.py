@@ -37,6 +37,7 @@ def main() -> None:
         choices=["probe", "truth", "many", "baseline"],
         help="measure these anew; any others that --out holds are kept",
     )
+    parser.add_argument("--skip", nargs="+", default=[], choices=["truth", "many"])
     options = parser.parse_args()
     jobs = [
         job for path in sorted(HERE.glob("*_jobs.json")) for job in json.loads(path.read_text())
@@ -74,7 +75,8 @@ def _clone(source: dict, sources: Path | None) -> Path | None:
 
 def _measure(job: dict, options: argparse.Namespace, records: dict) -> Iterator[dict]:
     def is_due(part: str) -> bool:
-        return part in options.again or (job["name"], part) not in records
+        is_new = part in options.again or (job["name"], part) not in records
+        return is_new and part not in options.skip
 
     parts = [p for p in ("probe", *["baseline"] * bool(options.baseline), "truth") if is_due(p)]
     rounds = [(job.get("prepare", ""), parts)]

@@ -53,21 +53,21 @@ def phase_of(span: Span, cost: Cost, parts: Iterable[Phase]) -> Phase:
 
 
 def merged(tables: Iterable[Mapping[str, Phase]]) -> dict[str, Phase]:
-    merged: dict[str, Phase] = {}
+    found: dict[str, Phase] = {}
     for table in tables:
         for key, phase in table.items():
-            if (first := merged.get(key)) is None:
-                merged[key] = phase
+            if (first := found.get(key)) is None:
+                found[key] = phase
                 continue
             parts = ({f"{p.where} {n}": p for n, p in enumerate(x.parts)} for x in (first, phase))
-            merged[key] = replace(
+            found[key] = replace(
                 first,
                 wall_s=first.wall_s + phase.wall_s,
                 iterations=first.iterations and first.iterations + (phase.iterations or 0),
                 ram_bytes=max(first.ram_bytes or 0, phase.ram_bytes or 0) or None,
                 parts=tuple(merged(parts).values()),
             )
-    return merged
+    return found
 
 
 def scaled(table: Mapping[str, Phase], ratio: float, times: float = 1) -> dict[str, Phase]:
