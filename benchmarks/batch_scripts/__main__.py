@@ -42,6 +42,7 @@ def planned(script, env):
     plan = json.loads(done.stdout)
     if "text" in plan:
         script.with_suffix(".new").write_text(plan["text"])
+        print(f"{script.stem}: planned in {plan['forecast']['cost_s']:.0f} s", file=sys.stderr)
     else:
         print(f"{script.stem} got no plan: {plan['error']['message']}")
     return plan

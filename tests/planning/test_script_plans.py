@@ -29,6 +29,15 @@ def script(*lines):
     return "job.sbatch"
 
 
+def record_end(name, state, plan):
+    end = time.strftime("%Y-%m-%dT%H:%M:%S", time.localtime(time.time() + 30))
+    Path("sacct.txt").write_text(
+        "JobID|JobName|State|End|Elapsed|Timelimit|AllocCPUS|ReqMem|MaxRSS\n"
+        f"7|{name}|{state}|{end}|00:00:09|00:01:00|1|{plan.memory_bytes // MIB}M|\n"
+    )
+    api.History().import_files("sacct.txt")
+
+
 def test_a_script_comes_back_with_only_its_amounts_changed(forerun):
     name = script(
         "#SBATCH -J fit -A lab -c 16   # plenty",
@@ -42,7 +51,7 @@ def test_a_script_comes_back_with_only_its_amounts_changed(forerun):
 
     planned = forerun("plan", "--script", name, "a b", **module)
     plan = json.loads(forerun("plan", "--script", name, "--json", "a b", **module).stdout)
-    diff = forerun("plan", "--script", name, "--diff", "a b", **module)
+    diff = forerun("plan", "--script", name, "--diff", "--via", "env", "a b", **module)
 
     mib = plan["memory_bytes"] // MIB
     assert 300 < mib < 350
@@ -65,13 +74,13 @@ def test_a_program_that_fails_gives_no_plan_though_the_script_goes_on():
 def test_an_array_is_sized_for_its_largest_task_and_may_be_split():
     name = script(
         "#SBATCH --array=1-3%2 --mem=8G",
-        f"{PYTHON} hold.py $((SLURM_ARRAY_TASK_ID == 2 ? 400 : 1))",
+        f"{PYTHON} hold.py $((SLURM_ARRAY_TASK_ID == 2 ? 300 : 1))",
     )
 
     plan, forecast = api.plan(script=name), api.predict(script=name)
 
-    assert 600 * MIB < plan.memory_bytes < 700 * MIB
-    assert 400 * MIB < forecast.ram_bytes.value < 450 * MIB
+    assert 500 * MIB < plan.memory_bytes < 600 * MIB
+    assert 300 * MIB < forecast.ram_bytes.value < 350 * MIB
     assert [task.index for task in plan.script.probed] == [1, 2, 3]
     small, large = plan.script.split
     assert "--array=1,3%2" in small and "--mem=2" in small
@@ -109,15 +118,10 @@ def test_pbs_and_lsf_scripts_get_their_variables(head, variable, line):
     assert 70 * MIB < plan.forecast.ram_bytes.value < 100 * MIB
 
 
-def test_a_job_that_died_under_its_plan_gets_more(forerun):
+def test_a_job_that_died_under_its_plan_gets_more():
     name = script("#SBATCH -J fit --mem=8G", f"{PYTHON} hold.py 10")
     first = api.plan(script=name)
-    end = time.strftime("%Y-%m-%dT%H:%M:%S", time.localtime(time.time() + 30))
-    Path("sacct.txt").write_text(
-        "JobID|JobName|State|End|Elapsed|Timelimit|AllocCPUS|ReqMem|MaxRSS\n"
-        f"7|fit|OUT_OF_MEMORY|{end}|00:00:09|00:01:00|1|{first.memory_bytes // MIB}M|\n"
-    )
-    forerun("history", "import", "sacct.txt")
+    record_end("fit", "OUT_OF_MEMORY", first)
     Path(name).write_text(first.text)
 
     second = api.plan(script=name)
@@ -148,4 +152,8 @@ def test_a_job_too_wide_to_probe_is_planned_from_its_runs(forerun):
 def test_a_scripts_runtime_keeps_the_heap_that_it_states():
     name = script("#SBATCH --mem=64G", "node --max-old-space-size=1000 -e 'setTimeout(()=>0, 300)'")
 
-    assert 1300 * MIB < api.plan(script=name, check=False).memory_bytes < 1500 * MIB
+    first = api.plan(script=name, check=False)
+    record_end("job.sbatch", "FAILED", first)
+
+    assert 1300 * MIB < first.memory_bytes < 1500 * MIB
+    assert api.plan(script=name, check=False).memory_bytes == 2 * first.memory_bytes

@@ -142,6 +142,7 @@ def test_an_unreadable_directive_is_shown_with_its_line(script, line, cause):
 @pytest.mark.parametrize(
     ("data", "cause"),
     [
+        (b"", "is empty"),
         (b"#!/bin/sh\r\nx\r\n", "dos2unix"),
         ("#!/bin/sh".encode("utf-16"), "UTF-8"),
         (b"#!/bin/sh\n#$ -l h_rt=1\n", "Slurm, PBS and LSF"),

@@ -66,7 +66,9 @@ def outgrown(home: Path, script: str) -> Resources:
     sizes = [
         max(node_request_bytes(run) or 0, node_need_bytes(run) or 0)
         for run in runs
+        # A full heap ends a job with an ordinary error.
         if run.status == "out_of_memory"
+        or (run.status == "failed" and run.forecast and run.forecast.evidence.runtimes)
     ]
     times_s = [run.requested_s or run.wall_s or 0 for run in runs if run.status == "timeout"]
     return Resources(memory_bytes=max(sizes, default=None), time_s=max(times_s, default=None))

@@ -13,7 +13,7 @@ from statistics import fmean
 
 from forerun.config import home
 from forerun.domain.errors import UsageError
-from forerun.domain.forecast import Forecast
+from forerun.domain.forecast import Forecast, codes
 from forerun.domain.notices import Code, Notice
 from forerun.domain.plans import ArrayTask, Plan, Resources, ScriptChange
 from forerun.domain.units import GIB, MIB, format_bytes, format_duration
@@ -32,6 +32,7 @@ from forerun.schedulers.scripts.script import BatchScript
 from forerun.schedulers.sizing import memory_of, whole_mib, whole_minutes
 from forerun.telemetry.machine import capacity
 
+LEAST_CPU_S = 30  # A job with less ends soon on any number of cores.
 NETWORK_ROOM = 1.5  # on the time of a job whose nodes were all one
 
 
@@ -49,7 +50,7 @@ class _ScriptPlanner:
         self._request = probes.request = probes.request.with_options(system=scheduler)
         self._goal = goal_of(self._request.options, self._request.workload.constraints)
         self._key = shlex.join([os.path.realpath(self._script.path), *probes.arguments])
-        self._fewest_cpus = 1  # that the tasks planned so far need
+        self._chosen_cpus = 0  # the most that a task of the array has been given so far
 
     def plan(self) -> Plan:
         script, probes = self._script, self._probes
@@ -109,9 +110,11 @@ class _ScriptPlanner:
             return sorted({math.ceil(level) for level in goal.levels})
         if self._script.keeps_cpus:
             return [shape.cpus_per_task]
+        if self._chosen_cpus and not goal.deadline_s:  # The first task has settled them.
+            return [self._chosen_cpus]
         here = self._probes.cores // shape.tasks
         top = max(shape.cpus_per_task, here if goal.deadline_s else 1)
-        return sorted({*range(self._fewest_cpus, min(top, here) + 1), top})
+        return sorted({*range(self._chosen_cpus or 1, min(top, here) + 1), top})
 
     def _task(self, index: int | None) -> Plan:
         """`cpus` in the result is for each task."""
@@ -122,6 +125,8 @@ class _ScriptPlanner:
             return self._engine.forecast(probes.request_for(cpus, index))
 
         free = forecast(levels[-1])
+        if crowded := len(levels) > 1 and not self._goal.levels and _is_crowded_out(free):
+            levels = levels[-1:]
         # More cores than there are here can't be tried, and stay only if the job would use them.
         beyond = levels[-1] * tasks > probes.cores
         unknown = beyond and is_saturated(free, probes.cores)
@@ -149,7 +154,10 @@ class _ScriptPlanner:
             unknown = True  # It wants all that this machine has.
         cpus = levels[-1] if unknown else each[int(found.cpus)]
         found = self._with_heap_room(replace(found, cpus=cpus), index, levels[-1])
-        self._fewest_cpus = max(self._fewest_cpus, cpus)
+        self._chosen_cpus = max(self._chosen_cpus, cpus)
+        if crowded:
+            message = "The machine was too busy to tell how many cores the job uses, so they stay."
+            found = replace(found, warnings=(*found.warnings, Notice(Code.UNCHECKED, message)))
         return self._kept_wide(found) if unknown else found
 
     def _with_heap_room(self, plan: Plan, index: int | None, top_cpus: int) -> Plan:
@@ -276,6 +284,13 @@ class _ScriptPlanner:
                 time_s=plan.time_limit_s,
                 limit=self._request.policy.history_limit,
             )
+
+
+def _is_crowded_out(forecast: Forecast) -> bool:
+    """Beside other work, as on a login node, a job that computes seems to want fewer cores."""
+    cores = (forecast.cpu_cores and forecast.cpu_cores.value) or 0
+    computes = cores > 0.05 and cores * (forecast.wall_s.value or 0) > LEAST_CPU_S
+    return computes and Code.MACHINE_BUSY in codes(forecast)
 
 
 def _billed_nodes(script: BatchScript) -> int:

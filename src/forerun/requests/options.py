@@ -228,7 +228,8 @@ def _check_together(options: Options, given: Mapping[str, object]) -> None:
     if options.cpus and options.levels:
         raise UsageError("Give either --cpus, or --levels to choose from.")
     # Slurm reads a bare number as minutes, and a loop's owner thinks in milliseconds.
-    usual = {"step_deadline": "ms", "time_limit": "m" if options.system.counts_minutes else ""}
+    in_minutes = options.system.counts_minutes or options.script
+    usual = {"step_deadline": "ms", "time_limit": "m" if in_minutes else ""}
     for name, unit in usual.items():
         if unit and isinstance(word := given.get(name), str) and word.strip().isdecimal():
             raise UsageError(f"{name}: {word!r} has no unit. Write {word}{unit} or {word}s.")

@@ -27,6 +27,8 @@ def read_script(path: Path, system: str | None = None) -> BatchScript:
         raise BadFile(f"Can't read {path}: {error.strerror}.") from None
     if len(data) > MOST_BYTES:
         raise BadFile(f"{path} is over {MOST_BYTES // MIB} MiB, too large for a batch script.")
+    if not data.strip():
+        raise BadFile(f"{path} is empty. The shell empties a file that output is redirected to.")
     if b"\0" in data or data.startswith(b"\xef\xbb\xbf"):
         raise BadFile(f"No scheduler runs {path}. Save it as UTF-8 with no byte order mark.")
     if b"\r\n" in data or (b"\r" in data and b"\n" not in data):

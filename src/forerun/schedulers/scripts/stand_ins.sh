@@ -38,7 +38,7 @@ while [ $# -gt 0 ]; do
     --bcast | --compress | --contiguous | --disable-status | --exact | --exclusive | --hold | \
         --immediate | --kill-on-bad-exit | --label | --nice | --no-* | --overcommit | --overlap | \
         --oversubscribe | --preserve-env | --propagate | --pty | --qui* | --resv-ports | \
-        --send-libs | --spread-job | --unbuffered | --use-min-nodes | --verbose | --x11 | \
+        --send-libs | --spread-job | --unbuffered | --use-min-nodes | --verbose | --whole | --x11 | \
         -[EHIkKlOQsuvXZ]*) option='' ;;
     --* | -?) option=$1 value=$2; shift ;;
     -*) value=${1#-?} option=${1%"$value"} ;;
@@ -68,6 +68,7 @@ export SLURM_NTASKS="$tasks" SLURM_NPROCS="$tasks" SLURM_STEP_NUM_TASKS="$tasks"
 # The ranks of an MPI program find each other only through a launcher.
 if command -v mpiexec >/dev/null; then
     export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
+    export OMPI_MCA_hwloc_base_binding_policy=none  # It would give each task one core.
     exec mpiexec -n "$tasks" "$0" --probe-task "$@"
 fi
 rank=0 pids='' status=0
