@@ -1,7 +1,8 @@
 """Plan ten scripts that ask for too much, and run the results under a Slurm that enforces them.
 
-Run as root: python -m benchmarks.batch_scripts
-It needs Slurm, munge, Node and the memory controller of cgroup v1.
+Run as root: python -m benchmarks.batch_scripts [FOLDER]
+It needs Slurm, munge, Node and the memory controller of cgroup v1. FOLDER keeps the plans, and a
+later run reuses them.
 """
 
 import json
@@ -38,8 +39,10 @@ cat {MEMORY}/slurm*/uid_0/job_$SLURM_JOB_ID/memory.max_usage_in_bytes >"$HOME/pe
 
 def planned(script, env):
     command = [sys.executable, "-m", "forerun", "plan", "--json", "--script", script.name]
-    done = subprocess.run(command, cwd=script.parent, env=env, stdout=subprocess.PIPE, input=b"")
-    plan = json.loads(done.stdout)
+    if not (kept := script.with_suffix(".plan")).exists():
+        done = subprocess.run(command, cwd=kept.parent, env=env, stdout=subprocess.PIPE, input=b"")
+        kept.write_bytes(done.stdout)
+    plan = json.loads(kept.read_text())
     if "text" in plan:
         script.with_suffix(".new").write_text(plan["text"])
         print(f"{script.stem}: planned in {plan['forecast']['cost_s']:.0f} s", file=sys.stderr)
@@ -49,6 +52,9 @@ def planned(script, env):
 
 
 def run_under_slurm(folder, env):
+    for old in ("state", "spool"):
+        shutil.rmtree(folder / old, ignore_errors=True)
+    (folder / "munge.socket").unlink(missing_ok=True)
     (folder / "epilog").write_text(EPILOG)
     (folder / "epilog").chmod(0o755)
     (folder / "more.conf").write_text(
@@ -92,4 +98,4 @@ def main(folder):
 
 if __name__ == "__main__":
     with saved_output("batch-scripts"), tempfile.TemporaryDirectory() as scratch:
-        main(Path(scratch))
+        main(Path(sys.argv[1] if sys.argv[1:] else scratch).resolve())
