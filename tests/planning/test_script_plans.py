@@ -87,6 +87,12 @@ def test_an_array_is_sized_for_its_largest_task_and_may_be_split():
     assert "--array=2%2" in large and f"--mem={plan.memory_bytes // MIB}M" in large
 
 
+def test_memory_is_for_the_workers_of_the_planned_cores():
+    name = script("#SBATCH -c 8 --mem=8G", f"{PYTHON} hold.py $((20 * SLURM_CPUS_PER_TASK))")
+
+    assert api.plan(script=name, levels=[1, 8]).memory_bytes < 260 * MIB
+
+
 def test_tasks_run_side_by_side_and_are_kept():
     Path("rank.py").write_text(
         "import os, pathlib, time\nheld = b'x' * (60 << 20)\n"

@@ -22,17 +22,18 @@ from forerun.history.plans import outgrown, remember_plan
 from forerun.planning import arrays, heaps, survival
 from forerun.planning.assembly import priced
 from forerun.planning.choice import choose
-from forerun.planning.goal import CandidateMachine
+from forerun.planning.goal import CandidateMachine, Goal
 from forerun.planning.planner import goal_of, of_several_tasks
 from forerun.planning.script_probes import ScriptProbes, is_saturated, largest
 from forerun.requests.request import ForecastRequest
 from forerun.schedulers.registry import scheduler_named
 from forerun.schedulers.scripts.partitions import named_in, read_partitions
 from forerun.schedulers.scripts.script import BatchScript
-from forerun.schedulers.sizing import memory_of, whole_mib, whole_minutes
+from forerun.schedulers.sizing import memory_limit_bytes, memory_of, whole_mib, whole_minutes
 from forerun.telemetry.machine import capacity
 
 LEAST_CPU_S = 30  # A job with less ends soon on any number of cores.
+FAR_LESS = 1.3
 NETWORK_ROOM = 1.5  # on the time of a job whose nodes were all one
 
 
@@ -153,6 +154,8 @@ class _ScriptPlanner:
         if beyond and found.cpus > probes.cores - tasks and found.cpus > tasks:
             unknown = True  # It wants all that this machine has.
         cpus = levels[-1] if unknown else each[int(found.cpus)]
+        if found.checked and cpus < levels[-1] and not self._goal.memory_bytes:
+            found = _with_fewer_workers(found, forecast(cpus), self._goal)
         found = self._with_heap_room(replace(found, cpus=cpus), index, levels[-1])
         self._chosen_cpus = max(self._chosen_cpus, cpus)
         if crowded:
@@ -284,6 +287,18 @@ class _ScriptPlanner:
                 time_s=plan.time_limit_s,
                 limit=self._request.policy.history_limit,
             )
+
+
+def _with_fewer_workers(plan: Plan, checked: Forecast, goal: Goal) -> Plan:
+    """A plan has the larger memory of its probes. A script that starts a worker for each core
+    needs far less on fewer cores, and its check has shown how much."""
+    need, most = checked.ram_bytes, plan.forecast.ram_bytes
+    if checked.unified_bytes or not (need and need.high and most and most.value):
+        return plan
+    if FAR_LESS * need.high > most.value:
+        return plan
+    limit_bytes = memory_limit_bytes(need.high, goal.scheduler)
+    return replace(plan, memory_bytes=limit_bytes, forecast=replace(plan.forecast, ram_bytes=need))
 
 
 def _is_crowded_out(forecast: Forecast) -> bool:
