@@ -62,3 +62,9 @@ def test_a_known_value_is_masked_however_it_is_escaped_and_wherever_it_lies():
         "confidence": "medium",
         "new": [{"field": f"a {MASK} b"}, (MASK, 1)],
     }
+
+
+def test_a_variable_is_masked_by_its_name():
+    plan = {"environment": {"HF_TOKEN": "abc", "OMP_NUM_THREADS": "2"}}
+
+    assert Scrubber().within(plan) == {"environment": {"HF_TOKEN": MASK, "OMP_NUM_THREADS": "2"}}

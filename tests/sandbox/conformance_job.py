@@ -191,6 +191,7 @@ def errors():
         for call in (
             *((os.rmdir, "data/a/b"), (os.mkdir, "data"), (os.remove, "data"), (os.rmdir, "one")),
             *((open, "absent/file", "w"), (open, "locked", "a"), (open, "one", "x")),
+            *((open, "absent/", "w"), (os.rename, "one", "absent/")),
             *((open, "data", "w"), (os.stat, "one/"), (os.rename, "data", "data/a/inside")),
             *((os.rename, "one", "data"), (os.rename, "doomed", "data"), (os.remove, "two")),
         )

@@ -93,15 +93,22 @@ class Scrubber:
             masked = self.text(result)
         elif type(result) in (list, tuple):
             masked = type(masked)(self.within(item) for item in masked)
+        elif isinstance(result, tuple):  # A named one.
+            masked = masked._replace(**self.within(masked._asdict()))
         elif isinstance(result, dict):
             masked = {
-                key: item if key in _NEVER_MASKED or key in but else self.within(item)
+                key: item if key in _NEVER_MASKED or key in but else self._field(key, item)
                 for key, item in result.items()
             }
         elif is_dataclass(result):
             parts = {part.name: getattr(result, part.name) for part in fields(result) if part.init}
             masked = replace(masked, **self.within(parts, but=but))
         return cast("T", masked)
+
+    def _field(self, name: object, value: T) -> T | str:
+        """Such as a variable in a plan's environment."""
+        named = isinstance(name, str) and name.isupper() and is_secret_name(name)
+        return MASK if named and isinstance(value, str) else self.within(value)
 
     def _word(self, at: int, word: str) -> str:
         if at in self._hidden:

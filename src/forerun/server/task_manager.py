@@ -170,7 +170,7 @@ class TaskManager:
 
     def _progress(self, task: Task, progress: dict[str, Any]) -> None:
         if task.is_under_way:
-            task.progress = progress
+            task.progress = _scrubber(task.request).within(progress)
             self._tell(task)
 
     def _going_on(self, request: EncodedRequest, result: str) -> str:

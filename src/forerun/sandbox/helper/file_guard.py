@@ -116,6 +116,8 @@ class FileGuard:
         if not found.mode:
             if not flags & os.O_CREAT:
                 return errno.ENOENT
+            if call.text(place[1]).endswith("/"):
+                return errno.EISDIR
             self._check_entry(found)
         elif exclusive:
             return errno.EEXIST
@@ -166,6 +168,8 @@ class FileGuard:
         target = self._locate(call, RENAMES[call.name][1], follow=False)
         if flags and target.mode:
             return errno.EEXIST
+        if not stat.S_ISDIR(source.mode) and call.text(RENAMES[call.name][1][1]).endswith("/"):
+            return errno.ENOTDIR
         self._check_entry(source)
         self._check_entry(target)
         self._view.move(source, target)

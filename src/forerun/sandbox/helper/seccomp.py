@@ -54,7 +54,7 @@ def if_one_of(argument: int, values: tuple[int, ...], then: Bpf, otherwise: Bpf)
 
 def has_notices() -> bool:
     """Before Linux 5.5 a call that came as a notice could not be let go on."""
-    major, minor = os.uname().release.replace("-", ".").split(".")[:2]
+    major, minor = "".join(c if c.isdigit() else " " for c in os.uname().release).split()[:2]
     return (int(major), int(minor)) >= (5, 5)
 
 
