@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from forerun.domain.forecast import Estimate, Forecast, Phase
+from forerun.domain.forecast import Estimate, Forecast, Phase, doubted
 from forerun.domain.history import Basis, Entry
 from forerun.domain.measurement import Measurement
 from forerun.engine import verification
@@ -89,6 +89,15 @@ def test_confidence_promises_no_more_than_the_range(given, value_s, ratio, kept)
 
     assert checked.confidence == kept
     assert [notice.code for notice in checked.warnings] == ["wide_range"] * (kept != given)
+
+
+def test_the_range_of_an_extended_trend_allows_for_a_false_one():
+    extended = doubted(FORECAST, "trend_extended", "")
+
+    checked = verification.with_promise_kept(extended)
+
+    assert checked.wall_s.low < 67 and checked.wall_s.high == FORECAST.wall_s.high
+    assert checked.confidence == "medium"
 
 
 def test_the_safe_limit_rises_past_what_runs_have_needed_and_never_falls():

@@ -17,6 +17,7 @@ WIDE_RATIO = 1.7  # high over low
 # Allocators creep up over a long run, and a short one meets fewer unlucky overlaps.
 RAM_MARGIN = 0.11
 RAM_MARGIN_COMPLETE = 0.05
+HIDDEN_GROWTH_MARGIN = 0.08
 RAM_MARGIN_BYTES = 4 * MIB
 
 
@@ -43,6 +44,8 @@ def safe(
     size_bytes: float, unseen_bytes: float, margin: float, doubtful_bytes: float = 0
 ) -> Estimate:
     """`unseen_bytes` of the size are extrapolated, and `doubtful_bytes` of those may never come."""
+    # What holds those could not be filled in, so later steps worked on less than they will.
+    margin += min(0.5 * doubtful_bytes / max(size_bytes, 1), HIDDEN_GROWTH_MARGIN)
     return Estimate(
         value=round(size_bytes),
         low=int(max(min(0.95 * size_bytes - 0.1 * unseen_bytes, size_bytes - doubtful_bytes), 0)),

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from forerun.domain.estimates import widened
 from forerun.domain.forecast import Estimate, Forecast, codes, doubted
 from forerun.domain.history import Entry
 from forerun.domain.notices import Code
@@ -15,6 +16,7 @@ FAR_APART = 2.0
 TOO_WIDE = 4.0  # high over low
 # The least and the most that the true time may be, over the forecast, at each confidence.
 PROMISES = {"high": (1 / 1.25, 1 / 0.75), "medium": (0.5, 2.0)}
+TREND_REACH = 1.5  # Noise can pass for a trend, and then its own fit understates the error.
 
 
 def impossible(forecast: Forecast, cores: float) -> str | None:
@@ -29,6 +31,8 @@ def impossible(forecast: Forecast, cores: float) -> str | None:
 
 def with_promise_kept(forecast: Forecast) -> Forecast:
     """Confidence is no higher than the time's own range bears out."""
+    if Code.TREND_EXTENDED in codes(forecast):
+        forecast = replace(forecast, wall_s=widened(forecast.wall_s, under=TREND_REACH))
     wall = forecast.wall_s
     if wall.value is None or wall.high is None:
         return forecast
