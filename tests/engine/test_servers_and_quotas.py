@@ -1,22 +1,18 @@
 """Answers from the history that rest on something which it can't see."""
 
 import socket
+from dataclasses import replace
 
 import pytest
 
 from forerun.domain.forecast import codes
+from forerun.engine import learning
 
 CLIENT = """
 import socket, sys, time
 own = socket.create_server(("127.0.0.1", 0))
 with socket.create_connection(("127.0.0.1", int(sys.argv[1]) or own.getsockname()[1])):
     time.sleep(1)
-"""
-THREADS = """
-import hashlib, threading
-work = lambda: hashlib.pbkdf2_hmac("sha256", b"a", b"b", 4_000_000)
-for _ in range(2):
-    threading.Thread(target=work).start()
 """
 
 
@@ -36,11 +32,20 @@ def test_a_job_that_talks_to_a_server_is_recalled_with_doubt(project, outside):
         assert recalled.wall_s.high >= 1.49 * recalled.wall_s.value
 
 
-@pytest.mark.timing
-def test_threads_that_far_outnumber_a_quota_are_probed_under_it(project):
-    project.write("job.py", THREADS)
-    if project.run().peak_cpu_cores < 1.5:
-        pytest.skip("needs two free cores")
+@pytest.mark.system
+@pytest.mark.parametrize(("cores", "probed"), [(1.0, False), (8.0, True)])
+def test_threads_that_far_outnumber_a_quota_are_probed_under_it(
+    project, monkeypatch, cores, probed
+):
+    def on_more_cores(*arguments):
+        return replace(run_direct(*arguments), cpu_cores=cores, peak_cpu_cores=cores)
 
-    assert project.predict(cpus=1.5).evidence.probes == 0
-    assert project.predict(cpus=0.5, budget=2).evidence.probes > 0
+    run_direct = learning.run_direct
+    monkeypatch.setattr(learning, "run_direct", on_more_cores)
+    project.write("job.py", "import time; time.sleep(0.3)")
+    project.run()
+
+    small = project.predict(cpus=0.25).wall_s
+
+    assert (small.high > 3.9 * small.value) == probed
+    assert (project.predict(cpus=0.75).evidence.probes > 0) == probed

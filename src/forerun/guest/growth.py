@@ -31,7 +31,7 @@ def size_of(value: Any) -> int | None:
     """The length of something that a loop may be filling."""
     kind = type(value)
     # A Polars frame has the name of one of these, but no `ndim`, and can't be padded.
-    rebuilt = kind.__name__ in _REBUILT and getattr(value, "ndim", 0)
+    rebuilt = kind.__name__ in _REBUILT and getattr(value, "ndim", 0) > 0
     if issubclass(kind, _GROWS_IN_PLACE) or rebuilt:
         return len(value)
     return None
