@@ -12,7 +12,7 @@ import numpy as np
 
 from benchmarks.gpu import rows as data
 from benchmarks.gpu.fitting import Steps
-from benchmarks.tables import saved_output, table
+from benchmarks import tables
 from forerun.cards.catalogue import every
 from forerun.estimators.card.memory import CONTEXT_BYTES, safe_bytes
 from forerun.estimators.card.speeds import Speed, design_of
@@ -21,6 +21,10 @@ from forerun.standin.timing import FITTED, Kernel, Timeline, burst_of
 HERE = Path(__file__).parent
 FAMILY_FOLDS = 3
 STEPS = 20_000
+
+
+def table(title, headings, lines):
+    return tables.table(title, "|".join(headings), [list(map(str, line)) for line in lines])
 
 
 def read_traces(path):
@@ -61,7 +65,7 @@ def memory_table(rows, allocated, reserved, safe):
         spread(reserved, [row.reserved_bytes for row in rows]),
         too_low,
     ]
-    print(table(["rows", "allocated, median / p90", "reserved", "safe limit too low"], [cells]))
+    print(table("Memory", ["rows", "allocated, median / p90", "reserved", "safe limit too low"], [cells]))
 
 
 def memory(rows, args):
@@ -121,11 +125,10 @@ def time(rows, args):
                 ratios = [step_s(traces[row.job], speed) / row.step_s for speed in speeds]
                 for group in (row.group, f"on {card}", "all"):
                     scored[group].append(ratios)
-        print(f"Step time, with the row's {title} left out of the fit:\n")
-        time_table(scored)
+        time_table(f"Step time, with the row's {title} left out of the fit", scored)
 
 
-def time_table(scored):
+def time_table(title, scored):
     lines = []
     for group in sorted(scored, key=lambda name: (name != "all", name.startswith("on "), name)):
         low, value, high = np.array(scored[group]).T
@@ -133,7 +136,7 @@ def time_table(scored):
         bias, width = f"{np.median(value) - 1:+.0%}", f"{np.median(high / low):.1f}"
         lines.append([group, len(value), spread(value, 1), bias, held, width])
     print(
-        table(["", "rows", "error, median / p90", "bias", "ranges that hold", "high / low"], lines)
+        table(title, ["", "rows", "error, median / p90", "bias", "ranges that hold", "high / low"], lines)
     )
 
 
@@ -174,7 +177,7 @@ def command_line(rows, args):
         lines.append(cells)
         print(*cells, file=sys.stderr)
     headings = ["data", "card", "model", "step time", "against its trace", "range holds"]
-    print(table([*headings, "allocated", "reserved"], lines))
+    print(table("Through the command line", [*headings, "allocated", "reserved"], lines))
 
 
 PARTS = {"trace": trace, "memory": memory, "fit": fit, "time": time, "command-line": command_line}
@@ -192,7 +195,7 @@ def main():
         if part in ("trace", "fit"):
             PARTS[part](data.read(args.data), args)
             continue
-        with saved_output(f"gpu-{part}"):
+        with tables.saved_output(f"gpu-{part}"):
             PARTS[part](data.read(args.data), args)
 
 
