@@ -10,9 +10,9 @@ from zlib import crc32
 
 import numpy as np
 
+from benchmarks import tables
 from benchmarks.gpu import rows as data
 from benchmarks.gpu.fitting import Steps
-from benchmarks import tables
 from forerun.cards.catalogue import every
 from forerun.estimators.card.memory import CONTEXT_BYTES, safe_bytes
 from forerun.estimators.card.speeds import Speed, design_of
@@ -65,7 +65,11 @@ def memory_table(rows, allocated, reserved, safe):
         spread(reserved, [row.reserved_bytes for row in rows]),
         too_low,
     ]
-    print(table("Memory", ["rows", "allocated, median / p90", "reserved", "safe limit too low"], [cells]))
+    print(
+        table(
+            "Memory", ["rows", "allocated, median / p90", "reserved", "safe limit too low"], [cells]
+        )
+    )
 
 
 def memory(rows, args):
@@ -136,7 +140,11 @@ def time_table(title, scored):
         bias, width = f"{np.median(value) - 1:+.0%}", f"{np.median(high / low):.1f}"
         lines.append([group, len(value), spread(value, 1), bias, held, width])
     print(
-        table(title, ["", "rows", "error, median / p90", "bias", "ranges that hold", "high / low"], lines)
+        table(
+            title,
+            ["", "rows", "error, median / p90", "bias", "ranges that hold", "high / low"],
+            lines,
+        )
     )
 
 

@@ -9,7 +9,7 @@ from forerun.cards.catalogue import every
 from forerun.standin.timing import FITTED, Kernel, kernel_s
 
 FIXED = {"kernel_s": 3e-6, "launch_s": 12e-6}  # The steps are too long to tell these.
-PULL = 0.25  # towards the starting values, which keeps a kind with few kernels sensible
+PULL = 0.6  # towards the starting values, which keeps a kind with few kernels sensible
 STARTS = {
     "shared_lanes": (0.65, 0.4, 1.0),  # value, least, most
     "tensor_cores": (0.9, 0.5, 1.0),
@@ -24,7 +24,7 @@ def start_of(name: str) -> tuple[float, float, float]:
     if name in STARTS:
         return STARTS[name]
     if name.endswith(".memory"):
-        return 0.7, 0.05, 1.0
+        return (0.7 if "backward" in name else 0.8), 0.3, 1.0
     return (0.12 if "depthwise" in name else 0.35 if "grouped" in name else 0.75), 0.005, 1.0
 
 

@@ -1,7 +1,4 @@
-"""What a CUDA script may rely on. It runs under the stand-in, and would pass on a real card too.
-
-Each check prints its name and `ok`, or its traceback.
-"""
+"""What a CUDA script may rely on. It fails, with tracebacks, unless every check passes."""
 
 import copy
 import io
@@ -176,14 +173,19 @@ def check_data_parallel_and_compile():
     assert model(torch.ones(6, 4)).is_cuda
 
 
+def passes(check):
+    try:
+        check()
+    except Exception:
+        traceback.print_exc()
+        return False
+    return True
+
+
 if __name__ == "__main__":
-    failed = False
-    for name, check in list(globals().items()):
-        if name.startswith("check_"):
-            try:
-                check()
-                print(name, "ok")
-            except Exception:
-                failed = True
-                traceback.print_exc()
-    sys.exit(failed)
+    # The probe waives assertions in the job's own files, so this one runs as plain code.
+    plain = {"__name__": "plain"}
+    with open(__file__) as source:
+        exec(compile(source.read(), __file__, "exec"), plain)
+    checks = iter([value for name, value in plain.items() if name.startswith("check_")])
+    sys.exit(False in list(map(passes, checks)))

@@ -1,11 +1,15 @@
-"""Trainers and `generate` under the stand-in. Each prints what a test holds it to."""
+"""Trainers and `generate` under the stand-in. It fails unless they did as on a card."""
 
-import json
 import sys
 
 import torch
 from torch import nn
 
+EXPECTED = {
+    "lightning": ["cuda:0", "torch.float16", 3],
+    "generate": 18,
+    "trainer": [4, "cuda:0", "cuda:0"],
+}
 found = {}
 
 
@@ -71,6 +75,9 @@ def lightning():
     pl.Trainer(max_epochs=2, **options).fit(Model(), loader, loader)
 
 
-for name in sys.argv[1:]:
-    globals()[name]()
-print(json.dumps(found))
+if __name__ == "__main__":
+    lightning()
+    generate()
+    trainer()
+    if found != EXPECTED:
+        sys.exit(f"Found {found}")

@@ -50,7 +50,8 @@ class Card:
             self.fp32_tflops,
             self.tf32_tflops or self.fp32_tflops,
             self.fp16_tflops or self.fp32_tflops,
-            *(self.sms, self.l2_mib, self.watts, self.process_nm, self.host_gb_s, self.peer_gb_s),
+            self.sms,
+            *(self.l2_mib, self.watts, self.process_nm, self.host_gb_s, self.peer_gb_s),
         )
 
     def type_for(self, system: str) -> str | None:

@@ -6,6 +6,7 @@ import sys
 from abc import ABCMeta
 from collections import defaultdict
 from contextlib import ContextDecorator
+from functools import partial
 from inspect import isroutine
 from types import SimpleNamespace
 from typing import Any
@@ -198,6 +199,16 @@ def _tensor_type(name: str, dtype: torch.dtype) -> type:
     return Kind(name, (), {"dtype": dtype, "is_cuda": True, "__module__": "torch.cuda"})
 
 
+def _set_default_type(plain: Any, kind: Any) -> None:
+    if isinstance(kind, str) and ".cuda." in kind:
+        kind = getattr(torch.cuda, kind.rpartition(".")[2])
+    if getattr(kind, "is_cuda", False):
+        torch.set_default_dtype(kind.dtype)
+        torch.set_default_device("cuda")
+    else:
+        plain(kind)
+
+
 def _generator_type() -> type:
     plain: Any = torch.Generator
 
@@ -288,5 +299,6 @@ def install() -> None:
     vars(torch.backends.cuda).update(is_built=always(True))
     vars(torch.backends.cudnn).update(is_available=always(True), version=always(90000))
     replace_in(torch._C, _cuda_clearCublasWorkspaces=nothing, _cuda_emptyCache=nothing)
-    vars(torch).update(Generator=_generator_type())
+    set_default = partial(_set_default_type, torch.set_default_tensor_type)
+    vars(torch).update(Generator=_generator_type(), set_default_tensor_type=set_default)
     torch.version.cuda = torch.version.cuda or "12.8"

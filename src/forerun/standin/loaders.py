@@ -10,10 +10,13 @@ from functools import wraps
 from time import monotonic
 from typing import Any, NamedTuple
 
+from torch import is_tensor
+from torch.utils._pytree import tree_leaves
 from torch.utils.data import _utils, dataloader
 
 from . import functions
 from .recorder import queued_s, recorder
+from .tensors import no_dispatch, no_functions
 
 
 class Timed(NamedTuple):
@@ -57,7 +60,16 @@ def install() -> None:
     def next_alone(iterator: Any) -> Any:
         recorder.mark()
         before_s = recorder.timeline.now_s - recorder.timeline.busy_s
-        batch = load(iterator)
+        if getattr(iterator, "host_only", False):  # Our modes would slow each of its small steps.
+            with no_functions(), no_dispatch():
+                batch = load(iterator)
+        else:
+            launched, requests = sum(recorder.launched.values()), recorder.requests
+            batch = load(iterator)
+            recorder.mark()
+            untouched = (launched, requests) == (sum(recorder.launched.values()), recorder.requests)
+            found = filter(is_tensor, tree_leaves(batch))
+            iterator.host_only = untouched and all(tensor.is_cpu for tensor in found)
         recorder.mark()
         if iterator._num_yielded:
             idle_s = recorder.timeline.now_s - recorder.timeline.busy_s - before_s

@@ -108,7 +108,7 @@ class Recorder:
         self._lead_s += host_s
 
     def _real_s(self) -> float:
-        return monotonic() - self.clock.overhead.now_s()
+        return monotonic() - float(self.clock.overhead.now_s())
 
     def _lap(self) -> float:
         """The time since the last lap, less any wait for a core: that is this machine's alone."""

@@ -22,7 +22,10 @@ def result_of(op: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
         return result
     try:
         result = op(*args, **kwargs)
-    except NotImplementedError:
+    except RuntimeError as error:
+        # A library's own operation, such as torchvision's nms, may need values for its shape.
+        if op.namespace == "aten" and not isinstance(error, NotImplementedError):
+            raise
         recorder.note("no_stand_in", op.name())
         result = values.on_host(op, args, kwargs, values.read)
         return mapped(lambda tensor: tensor.to(META), result)

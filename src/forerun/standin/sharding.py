@@ -9,6 +9,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib import import_module
 from typing import Any
 
 import torch
@@ -79,17 +80,20 @@ class Unit:
         module.register_forward_pre_hook(self._before, with_kwargs=True)
         module.register_forward_hook(self._after, always_call=True)
 
+    def unshard(self) -> None:
+        self.release()
+        self.own = [owner._parameters[name] for owner, name in self.places]
+        if shards := {id(parameter): parameter for parameter in self.own}:
+            whole = _Gather.apply(self, *shards.values())  # type: ignore[no-untyped-call]
+            self.whole = dict(zip(shards, whole))
+        self._gather()
+
     def _before(self, module: nn.Module, args: Any, kwargs: Any) -> Any:
         def placed(tensor: Tensor) -> Tensor:
             return tensor.to("cuda", self.dtype if tensor.is_floating_point() else None)
 
         with recorder:
-            self.release()
-            self.own = [owner._parameters[name] for owner, name in self.places]
-            shards = {id(parameter): parameter for parameter in self.own}
-            if shards:
-                self.whole = dict(zip(shards, _Gather.apply(self, *shards.values())))  # type: ignore[no-untyped-call]
-            self._gather()
+            self.unshard()
             _running.append(self)
             return tree_map_only(Tensor, placed, (args, kwargs))
 
@@ -210,6 +214,20 @@ class FullyShardedDataParallel(nn.Module):
 class FSDPModule:
     """What `fully_shard` adds to a module's class. Its switches tune overlap, which is assumed."""
 
+    def unshard(self, async_op: bool = False) -> None:
+        with recorder:
+            vars(self)["_unit"].unshard()
+
+    def reshard(self) -> None:
+        with recorder:
+            vars(self)["_unit"].release()
+
+
+def _full_tensor(shard: Tensor, **_: Any) -> Tensor:
+    with recorder:
+        send_round(size_bytes(shard), ranks())
+        return _shard(shard, 1).copy_(shard)
+
 
 def fully_shard(module: Any, *, mesh: Any = None, mp_policy: Any = None, **options: Any) -> Any:
     shards = mesh.size(mesh.ndim - 1) if mesh else ranks()
@@ -217,14 +235,18 @@ def fully_shard(module: Any, *, mesh: Any = None, mp_policy: Any = None, **optio
     if type(options.get("offload_policy")).__name__ == "CPUOffloadPolicy":
         recorder.note("no_stand_in", "FSDP's offloading")
     for each in module if isinstance(module, list) else [module]:
-        Unit(each, shards, getattr(mp_policy, "param_dtype", None), reshards)
+        for parameter in Unit(each, shards, getattr(mp_policy, "param_dtype", None), reshards).own:
+            parameter.placements = (import_module("torch.distributed.tensor").Shard(0),)
         each.__class__ = type(f"FSDP{type(each).__name__}", (FSDPModule, type(each)), {})
+    # The job takes its parameters, and all that follows from them, for DTensors.
+    for name, method in (("full_tensor", _full_tensor), ("to_local", lambda shard: shard)):
+        setattr(Tensor, name, method)
     return module
 
 
 def adapt(module: Any) -> None:
     for name in dir(getattr(module, "FSDPModule", None)):
-        if name.startswith("set_") or name in ("unshard", "reshard"):
+        if name.startswith("set_"):
             setattr(FSDPModule, name, nothing)
     for place in (module, sys.modules["torch.distributed.fsdp.fully_sharded_data_parallel"]):
         vars(place).update(FullyShardedDataParallel=FullyShardedDataParallel)

@@ -129,6 +129,7 @@ def follow(
     decides = any(not tensor.is_floating_point() for tensor in outputs)
     if decides and name in _CHOICES:
         return _choose(name, args, kwargs, outputs)
+    decides |= name == "where"  # Beam search compares its scores with constants picked this way.
     if decides and name != "native_dropout" and all(t.numel() <= MOST_FLOATS for t in inputs):
         return _compute(op, args, kwargs, outputs, read, True)
     for tensor in outputs:

@@ -36,7 +36,11 @@ class Forecaster:
     def __init__(self, attempt: Attempt, logs: list[Log], context: ProbeSummary) -> None:
         seen = attempt.outcome.measurement
         told = tuple(notice for notice in seen.warnings if notice.code not in _OF_THIS_MACHINE)
-        outcome = replace(attempt.outcome, measurement=replace(seen, warnings=told))
+        # The stand-in has already left out the waits for a core.
+        samples = tuple(replace(sample, cpu_wait_s=0.0) for sample in attempt.outcome.samples)
+        outcome = replace(
+            attempt.outcome, measurement=replace(seen, warnings=told), samples=samples
+        )
         self._attempt, self._logs, self._limits = (
             replace(attempt, outcome=outcome),
             logs,

@@ -15,7 +15,8 @@ MEASURED = frozenset(
 # The most that a kernel's time may be out by, as a factor, in nine cases of ten.
 USUAL = 1.25
 _BY_KIND = {"convolution": 1.35, "grouped": 1.9, "depthwise": 1.6, "recurrent": 2.0}
-UNFAMILIAR = 1.25  # a further factor for a design that was not measured
+SKEW = 1.16
+UNFAMILIAR = 1.4  # a further factor for a design that was not measured
 LINKS = 2.0
 LAUNCH = {"fast": 0.6, "likely": 1.0, "slow": 3.5}  # Older hosts take 37 to 70 microseconds.
 HOST = {"fast": 0.7, "likely": 1.0, "slow": 1.4}
@@ -43,11 +44,10 @@ class Speed:
     def kernel_s(self, kernel: Kernel) -> float:
         spread = next((v for part, v in _BY_KIND.items() if part in kernel.kind), USUAL)
         spread = LINKS if kernel.kind in TRANSFERS else spread
-        # A new design is more often held back by something than it is helped.
-        slower = spread * (
-            1 if self.is_familiar(kernel) else UNFAMILIAR**2 if kernel.flops else UNFAMILIAR
-        )
-        faster = spread * (1 if self.is_familiar(kernel) else UNFAMILIAR**0.5)
+        # A card is more often held back by something than it is helped, and a new design more so.
+        slower, faster = SKEW * spread, spread
+        if not self.is_familiar(kernel):
+            slower *= UNFAMILIAR if kernel.flops else UNFAMILIAR**0.5
         factor = {"likely": 1.0, "slow": slower, "fast": 1 / faster}[self.case]
         return factor * kernel_s(kernel, self.card, self.fitted)
 

@@ -12,6 +12,8 @@ _NETWORK = re.compile(
     r"name resolution|Name or service not known|Network is unreachable|Could not resolve host"
     r"|ConnectionError|URLError|gaierror|[Cc]ouldn't connect to|Error downloading"
 )
+# torchrun ends with a long report of its own, which would push out the ranks' errors.
+_LAUNCHER_REPORT = re.compile(r"^[WE]\d{4} .*elastic/multiprocessing/api\.py", re.MULTILINE)
 _NO_MODULE = "ModuleNotFoundError|ImportError"
 _NO_CUDA = "no NVIDIA driver|not compiled with CUDA|No CUDA GPUs|no CUDA-capable"
 _REMEDIES = (
@@ -51,7 +53,7 @@ def is_jobs_own(output: str) -> bool:
 
 
 def job_failed(exit_code: int, wall_s: float, output: str, policy: Policy) -> ForerunError:
-    words = last_words(output)
+    words = last_words(_LAUNCHER_REPORT.split(output)[0]) or last_words(output)
     remedy = next((remedy for pattern, remedy in _REMEDIES if re.search(pattern, words)), None)
     if _NETWORK.search(words) and not policy.network:
         remedy = _network_remedy("It seems to need the network")
