@@ -86,7 +86,7 @@ def row(case: str, trials: int, probes: int | None) -> list[str]:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="python -m benchmarks.sweeps", description=__doc__)
-    parser.add_argument("--trials", type=int, default=6, metavar="N", help="of each case")
+    parser.add_argument("--trials", type=int, default=5, metavar="N", help="of each case")
     parser.add_argument("--probes", type=int, metavar="N", help="as for `forerun sweep`")
     args = parser.parse_args()
     header = "case|probes|total's error, median|worst|total in range|warned"
