@@ -118,8 +118,9 @@ forked <- ours(function(site, X, FUN, cores, prescheduled, arguments) {
   if (cores < 2 || count < 2) return(if (count) sampled(site, X, one) else list())
   loop <- enter(site, count)
   timed <- function(at) {
+    jit_level <<- 0 # R compiles nothing in a forked worker.
     before <- job_times()
-    list(value = theirs(one(X[[at]])), cost = job_times() - before)
+    list(value = one(X[[at]]), cost = job_times() - before)
   }
   sizes <- sizes_of(X)
   places <- if (is.null(sizes)) seq_len(count) else sizes
@@ -127,7 +128,7 @@ forked <- ours(function(site, X, FUN, cores, prescheduled, arguments) {
   spread <- unique(c(count, 1, order((seq_len(count) * (sqrt(5) - 1) / 2) %% 1)))
   results <- vector("list", count)
   costs <- matrix(NA_real_, count, 2)
-  ran <- integer()
+  ran <- firsts <- integer()
   width <- 2 * cores
   repeat {
     at <- ranked[spread[(length(ran) + 1):min(length(ran) + width, count)]]
@@ -137,13 +138,18 @@ forked <- ours(function(site, X, FUN, cores, prescheduled, arguments) {
     results[at] <- lapply(round, function(task) if (is.list(task)) task$value else task)
     costs[at, ] <- t(vapply(round, function(task) if (is.list(task)) task$cost else c(0, 0), c(0, 0)))
     ran <- c(ran, at)
+    if (prescheduled) firsts <- c(firsts, utils::head(at, cores))
     each_s <- (clock_s() - from_s) / length(at)
     spare_s <- loop$allowed_s - (clock_s() - loop$real_from_s)
-    if (length(ran) == count || all(failed) || spare_s < max(cores * each_s, loop$allowed_s / 4)) break
-    width <- cores * max(min(floor(spare_s / each_s / cores), 8 * width), 1)
+    # A second round shows more than the workers' start.
+    again <- length(ran) == length(at) && clock_s() + 6 * length(at) * each_s < deadline_s
+    spent <- !again && spare_s < max(cores * each_s, loop$allowed_s / 4)
+    if (length(ran) == count || all(failed) || spent) break
+    width <- cores * max(min(floor(spare_s / each_s / cores), 8 * width), 3)
   }
-  # A worker's first task also loads and compiles what it uses, and the last round shows least of that.
-  known <- if (length(at) > 4 * cores && is.null(sizes)) at else ran
+  # A worker's first task also loads what it uses, and copies the pages that it writes to.
+  known <- setdiff(ran, if (is.null(sizes) && length(ran) > cores) firsts)
+  if (!length(known)) known <- ran
   for (column in 1:2) costs[-ran, column] <- between(places[known], costs[known, column], places[-ran])
   busy_s <- numeric(cores)
   if (prescheduled) {

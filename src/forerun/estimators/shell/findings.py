@@ -177,7 +177,8 @@ class Findings:
         if (law := self.laws.get(span.site.key)) is None:
             message = f"{stage} ran on only one size of input, so its growth is not known."
             yield doubt(Code.TOO_FEW_STEPS, f"{message} Raise --budget.")
-        elif law.is_steep:
+        # In a pipeline, a command that only waits shows what the others do.
+        elif law.is_steep and (not law.only_waits or (span.run and span.run.was_alone)):
             message = f"The time of {stage} grows faster than its input."
             yield doubt(Code.SLOWING, f"{message} With --dataset, forerun fits that growth.")
         elif matters and law.fixed:

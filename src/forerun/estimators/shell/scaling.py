@@ -14,7 +14,8 @@ LEAST_GROWTH = 0.15  # between two shares; less is noise
 LEAST_GROWTH_S = 0.02
 LEAST_GROWTH_BYTES = 2 * MIB
 CURVE = 0.025  # for each doubling beyond the largest share: sorting costs more than in proportion
-STEEPER = 1.8  # a slope over the one before it, from which a cost is not linear
+LEAST_STEEP_S = 0.3
+STEEPER = 2.2  # a slope over the one before it, from which a cost is not linear
 
 
 class Use(NamedTuple):
@@ -38,6 +39,7 @@ class Law:
     unseen_s: float = 0.0  # what a growth too slight to tell from noise could add
     unseen_bytes: float = 0.0
     is_steep: bool = False
+    only_waits: bool = False
 
     def whole(self, use: Use) -> Use:
         more = 1 / self.share - 1
@@ -79,19 +81,28 @@ def _fit(points: list[tuple[float, Use]]) -> Law:
     )
     grows = grown.wall_s > max(LEAST_GROWTH * small.wall_s, LEAST_GROWTH_S)
     swells = grown.ram_bytes > max(0.05 * small.ram_bytes, LEAST_GROWTH_BYTES)
-    steep = large.wall_s > STEEPER * small.wall_s * share / before and small.wall_s > LEAST_GROWTH_S
-    if len(points) > 2:
-        least, first = points[0]
-        rise_s = small.wall_s - first.wall_s
-        if rise_s > max(2 * LEAST_GROWTH * first.wall_s, 5 * LEAST_GROWTH_S):
-            steep |= grown.wall_s / (share - before) > STEEPER * rise_s / (before - least)
+    # CPU time is steadier than wall time, where a command has enough of it.
+    column = 1 if large.cpu_s > LEAST_STEEP_S else 0
+    bend = _bend([(at, use[column]) for at, use in points])
     noise = NOISE * math.hypot(small.wall_s, large.wall_s) / grown.wall_s if grows else 0.0
     return Law(
         share=share,
         fixed=fixed if grows else None,
         fixed_bytes=fixed.ram_bytes if swells else None,
-        error=math.hypot(noise, CURVE * math.log2(1 / share)),
+        error=math.hypot(noise, CURVE * math.log2(1 / share), max(min(bend, STEEPER) - 1, 0) / 2),
         unseen_s=0.0 if grows else max(grown.wall_s, 0) * reach,
         unseen_bytes=0.0 if swells else max(grown.ram_bytes, 0) * reach,
-        is_steep=grows and steep and large.wall_s > 0.5,
+        is_steep=grows and bend > STEEPER,
+        only_waits=column == 0,
     )
+
+
+def _bend(points: list[tuple[float, float]]) -> float:
+    """The last slope of a time against the share, over the slope before it."""
+    if points[-1][1] < LEAST_STEEP_S:
+        return 1.0
+    (least, first_s), (before, small_s), (share, large_s) = [(0.0, 0.0), *points][-3:]
+    if small_s - first_s < max(2 * LEAST_GROWTH * first_s, 2 * LEAST_GROWTH_S):
+        least = first_s = 0.0  # Too small a rise to go by.
+    slope = max(small_s - first_s, LEAST_GROWTH_S) / (before - least)
+    return (large_s - small_s) / (share - before) / slope

@@ -339,7 +339,7 @@ class _Rewriter:
     def _add(self, node: Node, end_byte: int = 0, **traits: object) -> int:
         line = f":{node.start_point.row + 1}" if self._path else ""
         whole = node.parent if node.parent and node.parent.type == "redirected_statement" else node
-        source = text_of(whole).replace("\\\n", " ").partition("\n")[0]
+        source = re.sub(r"\\\n|(?<=\|)[ \t]*(#.*)?\n", " ", text_of(whole)).partition("\n")[0]
         self._sites.append(
             Site(
                 key=f"{self._key}#{len(self._sites)}",
