@@ -39,7 +39,7 @@ def test_a_shell_script_that_sets_its_own_path(predict, tmp_path, shell, line):
 
     answer = predict(command=[shell, "run.sh"], env=env, budget=4)
 
-    assert answer.iterations()["job.py:2"] == 12000
+    assert [stage.parts[0].iterations for stage in answer.phases if stage.parts] == [6000, 6000]
     assert answer.is_about(120)
 
 

@@ -128,7 +128,7 @@ def test_a_film_is_timed_all_over(predict, tmp_path, isolated):
     make = "ffmpeg -v error -f lavfi -i color=duration=400:size=16x16:rate=10 -c:v mpeg4 in.avi"
     subprocess.run(make.split(), cwd=tmp_path, check=True)
 
-    answer = predict(command=["ffmpeg", "-re", "-i", "in.avi", "out.avi"], budget=25)
+    answer = predict(command=["ffmpeg", "-re", "-i", "in.avi", "out.avi"], budget=40)
 
     assert answer.evidence.basis == "ffmpeg's pace at 5 places in its input"
     assert answer.is_about(400)

@@ -11,7 +11,8 @@ from forerun.estimators.progress.media import Media
 from forerun.estimators.progress.pace import Gauge, Pace, Reading
 
 PLACES = 4
-PLACE_S = 2.6  # ffmpeg prints its position twice a second
+READINGS = 5  # ffmpeg prints its position twice a second
+PLACE_S = 2.6  # about
 LOOK_S = 0.02
 
 
@@ -43,12 +44,13 @@ def timed_all_over(probe: Probe, workload: Workload, media: Media, pace: Pace) -
 def _rate(probe: Probe, workload: Workload) -> float | None:
     """The share of its output that a run makes in a second."""
     probe.runs += 1
-    job, media = probe.sandbox.start(workload, timeout_s=PLACE_S), Media(workload.command)
-    while not job.wait(LOOK_S):
+    job, media = probe.sandbox.start(workload, timeout_s=probe.left_s), Media(workload.command)
+    readings: list[Reading] = []
+    while len(readings) < READINGS and not job.wait(LOOK_S):
         media.read(time.monotonic(), job.fresh_output())
-    outcome = job.finish()
-    readings = [reading for reading in next(media.gauges()).readings if reading.share > 0]
-    if not outcome.stopped and not outcome.measurement.exit_code:  # The rest was that quick.
+        readings = [reading for reading in next(media.gauges()).readings if reading.share > 0]
+    ended, outcome = job.wait(0), job.finish()
+    if ended and not outcome.stopped and not outcome.measurement.exit_code:  # It was that quick.
         readings = [Reading(0, 0), Reading(outcome.measurement.wall_s, 1)]
     if len(readings) < 2:
         return None

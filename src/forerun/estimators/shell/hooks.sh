@@ -12,7 +12,11 @@ __fr_ask() {
     __fr_me=$__fr_dir/${__fr_stat%% *}
     printf '%s\0' "$__fr_stat" "$__fr_at" "${PATH-}" "$@" >|"$__fr_me.ask"
     echo "${__fr_stat%% *}" >>"$__fr_dir/asks"
-    until [ -p "$__fr_me.reply" ]; do :; done
+    # forerun makes the pipe within moments, unless it has to wait for our core.
+    __fr_tries=0
+    until [ -p "$__fr_me.reply" ]; do
+        [ $((__fr_tries += 1)) -lt 60 ] || command -p mkfifo "$__fr_me.reply" || :
+    done
     IFS= read -r __fr_reply <"$__fr_me.reply"
 }
 

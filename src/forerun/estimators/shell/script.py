@@ -336,19 +336,24 @@ class _Rewriter:
         ]
         return any(mentions(node, name) for name in carried - {counter} for node in users)
 
-    def _add(self, node: Node, end_byte: int = 0, **traits: object) -> int:
+    def _add(
+        self, node: Node, end_byte: int = 0, words: tuple[str, ...] = (), **traits: object
+    ) -> int:
         line = f":{node.start_point.row + 1}" if self._path else ""
         whole = node.parent if node.parent and node.parent.type == "redirected_statement" else node
         source = re.sub(r"\\\n|(?<=\|)[ \t]*(#.*)?\n", " ", text_of(whole)).partition("\n")[0]
         self._sites.append(
             Site(
                 key=f"{self._key}#{len(self._sites)}",
-                where=f"{self._name}{line}" if line else os.path.basename(source.split()[0]),
+                where=f"{self._name}{line}"
+                if line
+                else os.path.basename((words or source.split())[0]),
                 source=" ".join(source.split())[:200],
                 is_last=(end_byte or node.end_byte) > self._last_byte
                 and not loop_around(node)
                 and not is_in(node, "function_definition")
                 and not is_substituted(node),
+                words=words,
                 **traits,  # type: ignore[arg-type]
             )
         )
