@@ -1,6 +1,7 @@
 """Cost that hangs on what earlier iterations left behind. All on virtual time."""
 
 import sys
+import tracemalloc
 from pathlib import Path
 
 import pytest
@@ -157,3 +158,55 @@ def test_a_trend_within_the_tasks_of_a_pool(predict):
 
     assert answer.wall_s.value == pytest.approx(104, rel=0.15)
     assert "trend_extended" in answer.codes
+
+
+def test_keys_drawn_from_a_pool_do_not_grow_with_the_loop(simulate):
+    answer = simulate("""
+        import random
+        draws, totals = random.Random(0), {}
+        for row in range(40000):
+            totals[draws.randrange(3000)] = row
+            time.sleep(0.005)
+        for user in totals:
+            time.sleep(0.01)
+    """)
+
+    assert answer.is_right(within=0.06)
+
+
+def test_a_count_behind_a_continue_is_not_replayed(simulate):
+    answer = simulate("""
+        kept = 0
+        for row in range(8000):
+            time.sleep(0.01)
+            if row % 4:
+                continue
+            kept = kept + 1
+        check(1900 < kept < 2100)
+    """)
+
+    assert answer.is_right()
+
+
+@pytest.mark.parametrize(
+    ("keep", "blocks"),
+    [
+        ("kept.append(block)", 2000),
+        ("by_step[step] = block", 2000),
+        ("kept.append(block); del kept[:-200]", 200),
+        ("kept.append(block); kept = kept[-200:]", 200),
+        ("kept.append(block); del kept[:-900]", 900),
+    ],
+)
+def test_memory_of_a_loop_too_slow_to_fill_its_buffer(simulate, request, keep, blocks):
+    tracemalloc.start()
+    request.addfinalizer(tracemalloc.stop)
+    answer = simulate(f"""
+        kept, by_step = [], {{}}
+        for step in range(2000):
+            block = bytes(2**18)
+            {keep}
+            time.sleep(0.2)
+    """)
+
+    assert answer.ram_mib == pytest.approx(blocks / 4, rel=0.1)

@@ -6,10 +6,12 @@ the same clock gives the truth, so a forecast can be held to a few per cent in m
 
 import builtins
 import json
+import mmap
 import os
 import random
 import sys
 import time
+import tracemalloc
 from contextlib import contextmanager, suppress
 from unittest import mock
 
@@ -46,6 +48,7 @@ class VirtualClock:
 
     def __init__(self, noise=0.0, seed=0):
         self.now_s, self.deadline_s = 1.0, float("inf")
+        self.levels = []  # of memory, where the test traces it
         self._noise, self._random, self._wander = noise, random.Random(seed), 0.0
 
     def sleep(self, seconds):
@@ -58,10 +61,13 @@ class VirtualClock:
             _running[0].trace.emit = lambda *_: None
             raise Killed
 
-    def ask_kernel(self, _, count):
+    def ask_kernel(self, path, count):
         """The guest's own work takes time too, which no forecast may count or take off twice."""
         self.now_s += 0.002
-        return [0] * count
+        if not path.endswith("statm") or not tracemalloc.is_tracing():
+            return [0] * count
+        self.levels.append((self.now_s, tracemalloc.get_traced_memory()[0]))
+        return [0, self.levels[-1][1] // mmap.PAGESIZE, 0, 0, 0, 0]
 
     @contextmanager
     def installed(self):
@@ -132,7 +138,7 @@ def _attempt(path, channel, orders, clock):
     trace.notes += [("short_result", place) for place in echoed(trace)]
     return Attempt(
         orders=orders,
-        outcome=_outcome(started_s, clock.now_s, stopped),
+        outcome=_outcome(started_s, clock, stopped),
         trace=trace,
         started_s=started_s,
         hung=False,
@@ -142,7 +148,9 @@ def _attempt(path, channel, orders, clock):
     )
 
 
-def _outcome(from_s, to_s, stopped):
+def _outcome(from_s, clock, stopped):
+    to_s = clock.now_s
+    levels = [(from_s, 1), *(x for x in clock.levels if x[0] > from_s), (to_s + 1e-3, 1)]
     unused = (
         "disk_read_bytes",
         "disk_written_bytes",
@@ -163,7 +171,7 @@ def _outcome(from_s, to_s, stopped):
         **dict.fromkeys(unused),
     )
     totals = dict.fromkeys(("cpu_s", "cpu_wait_s", "copy_on_write_bytes", "written_bytes"), 0)
-    samples = tuple(Sample(at_s=at_s, ram_bytes=1, **totals) for at_s in (from_s, to_s))
+    samples = tuple(Sample(at_s=at_s, ram_bytes=size, **totals) for at_s, size in levels)
     return Outcome(
         measurement=seen, samples=samples, output="", stopped=stopped, memory_limit_bytes=None
     )

@@ -24,17 +24,24 @@ class Branch(NamedTuple):
     line: int
     key: str
     tests: dict[str, frozenset[str]]  # the names that each part of its condition reads
+    is_counted: bool
     condition: str
     work: Work
     callees: list[str]  # in its condition
 
     @classmethod
-    def of(cls, file: str, node: ast.If, parts: list[ast.expr]) -> Branch:
+    def of(cls, file: str, node: ast.If, parts: list[ast.expr], is_counted: bool) -> Branch:
         tests = {f"{file}:{part.lineno}:{part.col_offset}": names_in(part) for part in parts}
         calls = [n.func for n in ast.walk(node.test) if isinstance(n, ast.Call)]
         callees = [ast.unparse(function) for function in calls if is_pure(function)]
         return cls(
-            node.lineno, next(iter(tests)), tests, ast.unparse(node.test), Work(node.body), callees
+            node.lineno,
+            next(iter(tests)),
+            tests,
+            is_counted,
+            ast.unparse(node.test),
+            Work(node.body),
+            callees,
         )
 
     def is_by_chance(self, module: dict[str, Any], scope: dict[str, Any]) -> bool:

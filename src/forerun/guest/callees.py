@@ -24,13 +24,15 @@ _COMPILERS = (
 
 def origin(callee: Any) -> str:
     """The module and name of a function, or of a callable object's class."""
-    while isinstance(callee, functools.partial):
-        callee = callee.func
-    named = callee if hasattr(callee, "__qualname__") else type(callee)
-    module = getattr(named, "__module__", None)
-    if module is None:  # A method written in C.
-        module = type(getattr(callee, "__self__", None)).__module__
-    return f"{module}.{named.__qualname__}"
+    with suppress(Exception):  # A proxy may raise anything when it is asked.
+        while isinstance(callee, functools.partial):
+            callee = callee.func
+        named = callee if hasattr(callee, "__qualname__") else type(callee)
+        module = getattr(named, "__module__", None)
+        if module is None:  # A method written in C.
+            module = type(getattr(callee, "__self__", None)).__module__
+        return f"{module}.{named.__qualname__}"
+    return ""
 
 
 def is_compiler(decorator: Any) -> bool:

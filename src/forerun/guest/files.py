@@ -31,7 +31,7 @@ _latest: deque[str] = deque(maxlen=200)  # paths that were opened, as the job sp
 
 def opened_around(names: list[str]) -> tuple[str, str] | None:
     """What the job puts before and after each of these names to open it, if they name files."""
-    for folder in ("", *reversed(_listed)):
+    for folder in ("", *list(_listed)[::-1]):
         if len(set(names)) > 1 and all(
             name and os.path.exists(folder + name) for name in names[:5]
         ):
@@ -39,7 +39,7 @@ def opened_around(names: list[str]) -> tuple[str, str] | None:
     found = Counter(
         (before, after)
         for name in filter(None, names)
-        for before, _, after in {path.rpartition(name) for path in _latest if name in path}
+        for before, _, after in {path.rpartition(name) for path in list(_latest) if name in path}
         if os.path.exists(before + name + after)
     )
     return next((around for around, count in found.most_common(1) if count > 1), None)
@@ -82,7 +82,7 @@ class Output:
 
     def read_back(self) -> set[str]:
         """The names of files that grow, and that the loop reads as well."""
-        return {os.path.basename(path) for path in _read_back if self.rates.get(path, 0) > 0}
+        return {os.path.basename(path) for path in list(_read_back) if self.rates.get(path, 0) > 0}
 
     def read(self, ran: int) -> None:
         for path in list(_written)[-20:]:

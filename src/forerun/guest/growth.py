@@ -171,10 +171,11 @@ class Padding:
             self.container = None
             self.item = weakref.ref(item, self._freed)
 
-    def look(self, watchers: int) -> None:
+    def look(self, watchers: int, is_fresh: bool = False) -> None:
         """`watchers` fillings hold this container; if nothing else does, the job has dropped it."""
+        least = self.size if is_fresh else self.size / 2
         if self.container is not None and (
-            len(self.container) < self.size / 2 or sys.getrefcount(self.container) <= watchers + 1
+            len(self.container) < least or sys.getrefcount(self.container) <= watchers + 1
         ):
             self._freed(None)
 

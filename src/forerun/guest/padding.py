@@ -25,7 +25,7 @@ class Paddings:
         """A filling that the next ordinary iteration of its loop throws out would never be."""
         watchers = Counter(p.identity for p in self.kept if p.container is not None)
         for filling in self.kept:
-            filling.look(watchers[filling.identity])
+            filling.look(watchers[filling.identity], filling.loop == trimmed_by)
         for filling in self.kept:
             if filling.freed_at_s:
                 void = filling.loop == trimmed_by

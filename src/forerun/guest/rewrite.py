@@ -248,7 +248,8 @@ class _Rewriter(ast.NodeTransformer):
         self.generic_visit(node)
         self.in_loop = outer
         for statement, branch in site.branches.items():
-            count_firings(statement, branch.key)
+            if branch.is_counted:
+                count_firings(statement, branch.key)
         return key
 
     def _comprehension(self, node: Any, fill: str | None) -> Any:

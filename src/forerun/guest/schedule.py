@@ -250,7 +250,8 @@ class Schedule:
         return [
             branch.line
             for branch in self.site.branches.values()
-            if branch.work.costly
+            if branch.is_counted
+            and branch.work.costly
             and self.code.fired[branch.key] < ENOUGH_FIRINGS
             and branch.key not in foreseen
             and not any(self._is_switched_off(key) for key in branch.tests)

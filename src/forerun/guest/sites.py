@@ -21,6 +21,7 @@ from .syntax import (
     matters,
     name_of,
     names_in,
+    only_appends,
     reads_clock,
     stored,
     walk,
@@ -136,7 +137,12 @@ class LoopSite:
     def _watch(self, node: ast.If) -> None:
         leaves = isinstance(node.body[-1], (ast.Break, ast.Continue, ast.Return, ast.Raise))
         if calls_methods(node.body) + is_costly(node.body) and not leaves:
-            self.branches[node] = Branch.of(self.file, node, list(simple_tests(node.test)))
+            # Counting slows a tight loop, so it is kept for branches that may be rare.
+            by_number = bool(names_in(node.test) & (self.writes.indices | self.writes.added))
+            parts = list(simple_tests(node.test))
+            by_call = any(isinstance(x, ast.Compare) and not is_pure(x) for x in parts)
+            is_counted = (by_number or by_call) and not only_appends(node.body)
+            self.branches[node] = Branch.of(self.file, node, parts, is_counted)
 
     def _ways(self, node: ast.expr, answer: bool, nested: bool, costly: bool) -> list[_Needs]:
         """The alternative ways in which `node` can give `answer`."""

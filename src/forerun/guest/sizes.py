@@ -27,6 +27,7 @@ from .syntax import called, is_pure, name_of, names_in, walk
 from .user_code import LoopBody
 
 MOST_ITEMS = 500_000
+MOST_COPIED = 50_000  # of a dict, a set or an array, whose copy would add to the job's peak
 MOST_FIELDS = 8
 MOST_COLUMNS = 4
 MOST_MEASURING_S = 2.0
@@ -77,6 +78,12 @@ def walked(source: Source, position: int, bound: int) -> Iterator[Sequence[Any]]
     elif isinstance(source, RatioSource) and source.units_per_item == 1:
         yield from walked(source.inner, position, bound)
     elif isinstance(source, InMemory) and bound - position <= (source.left() or 0) <= MOST_ITEMS:
+        if (
+            not source.seekable
+            and not type(source.iterator).__name__.startswith(("list", "tuple"))
+            and bound > MOST_COPIED
+        ):
+            return
         with suppress(TypeError, IndexError):
             maker, (items, *_), *_ = source.iterator.__reduce__()
             items = _as_list(items)
@@ -88,7 +95,7 @@ def walked(source: Source, position: int, bound: int) -> Iterator[Sequence[Any]]
 
 
 def _as_list(items: Any) -> Any:
-    is_column = type(items).__name__ == "ndarray" and items.ndim == 1 and len(items) <= MOST_ITEMS
+    is_column = type(items).__name__ == "ndarray" and items.ndim == 1 and len(items) <= MOST_COPIED
     return items.tolist() if is_column else items
 
 
@@ -158,7 +165,7 @@ def columns_of(items: Sequence[Any]) -> list[Sequence[float]]:
     until_s, columns = monotonic() + MOST_MEASURING_S, list[Sequence[float]]()
     for part, sample in _parts(items[0]):
         for measure in _measures(sample, items, part):
-            with suppress(TypeError, LookupError, AttributeError, OverflowError):
+            with suppress(Exception):  # Some item is not like the first.
                 sizes = map(measure, map(part, items))
                 column = (FileSizes if isinstance(measure, partial) else array)("f")
                 while len(column) < len(items) and monotonic() < until_s:

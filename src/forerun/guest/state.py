@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import ast
 import math
+from collections import deque
 from contextlib import suppress
+from time import monotonic
 from typing import Any
 
 from . import growth
@@ -20,7 +22,8 @@ from .user_code import QUERY, LoopBody
 
 MOST_READINGS = 10  # to wait for
 MOST_LOG = 700.0  # about the largest float
-MOST_REPLAYED = 2_000_000  # steps of a number's own formula, which take about a second
+MOST_REPLAYED = 2_000_000  # steps of a number's own formula
+MOST_REPLAY_S = 2.0
 
 
 class State:
@@ -38,6 +41,7 @@ class State:
         self._heads: dict[tuple[Any, ...], int] = {}  # each container's first item, at first
         self._missed: set[str] = set()  # containers that changed, and a jump left as they were
         self._skipped = 0
+        self._paces: dict[tuple[Any, ...], float] = {}  # items an iteration, at the latest filling
         self._keys: dict[tuple[Any, ...], Trend] = {}  # of dicts and sets, by the iterations run
         self.whole_numbers: set[str] = set()
 
@@ -132,15 +136,32 @@ class State:
     def settle(self) -> list[Padding]:
         """A dict or set that is used only by key is filled last, as it may be a cache."""
         for path, keys in self._keys.items():
-            if path not in self.fillings and (power := keys.slowing_power()) is not None:
-                ran, size = keys.readings[-1]
-                self.owed_keys[path] = round(size * ((1 + self._skipped / ran) ** power - 1))
-        return [
+            if (
+                path not in self.fillings
+                and (more := keys.slowing_change(self._skipped)) is not None
+            ):
+                self.owed_keys[path] = round(more)
+        found = self._places()
+        return [filling for place in found if (filling := self._left_of_filler(place))] + [
             filling
-            for place in self._places()
+            for place in found
             if self.owed_keys.get(place.path) and growth.size_of(place.value)
             for filling in self._fill(place, self.owed_keys[place.path], len(place.value))
         ]
+
+    def _left_of_filler(self, place: Place) -> Padding | None:
+        """A buffer that the loop trims has lost its padding, but for what fits in it."""
+        last, items = self.fillings.get(place.path), place.value
+        if not last or type(items) not in (list, deque):
+            return None
+        distinct = len(set(map(id, items)))
+        counted = sum(p.held_bytes for p in self.runtime.paddings.kept if p.identity == id(items))
+        left = len(items) - distinct - round(counted / max(last.each_bytes, 1))
+        return (
+            Padding(items, None, last.each_bytes, left, len(items) - left)
+            if left > 0 and last.freed_at_s
+            else None
+        )
 
     def _places(self) -> list[Place]:
         return list(places(self.loop.frame, self.runtime.code, self.loop.source.roots()))
@@ -163,6 +184,8 @@ class State:
         is_number = type(place.value) in (int, float) and place.name in writes.last_line
         if not is_number or size > MOST_REPLAYED or writes.is_geometric(place.name):
             return False
+        if self.site.passes_over:  # A `continue` may pass over the statement.
+            return False
         statement = writes.recurrence(place.name, self._body.statements)
         if statement is None or not (place.name.startswith(".") or place.path[1:] == (place.name,)):
             return False
@@ -170,11 +193,15 @@ class State:
         target = ast.unparse(getattr(statement, "target", None) or statement.targets[0])  # type: ignore[attr-defined]
         with suppress(Exception):
             if eval(target, frame.f_globals, scope) is place.value:
-                exec(
-                    f"for __forerun__ in range({size}): {ast.unparse(statement)}",
-                    frame.f_globals,
-                    scope,
+                steps = compile(
+                    f"for __forerun__ in range(__forerun__): {ast.unparse(statement)}",
+                    "<replay>",
+                    "exec",
                 )
+                until_s = monotonic() + MOST_REPLAY_S  # A whole number can get very long.
+                for done in range(0, size, 1000):
+                    scope["__forerun__"] = min(1000, size - done) * (monotonic() < until_s)
+                    exec(steps, frame.f_globals, scope)
                 place.write(eval(target, frame.f_globals, scope))
                 return True
         return False
@@ -193,6 +220,11 @@ class State:
             place.write(rest)
 
     def _grow(self, place: Place, trend: Trend, change: float | None, size: int) -> list[Padding]:
+        last = self.fillings.get(place.path)
+        if last and type(place.value) in (list, deque) and len(place.value) < last.size:
+            # It is full. Real items push filler out, which must not be taken for other growth.
+            count = round(self._paces[place.path] * size)
+            return [Padding(place.value, None, last.each_bytes, count, len(place.value))]
         sizes = [value for _, value in trend.readings]
         keyed = isinstance(place.value, (dict, set))
         if (
@@ -219,6 +251,7 @@ class State:
         if keyed and (self.runtime.misses.total_s or place.name not in self._body.measured):
             self.owed_keys[place.path] = self.owed_keys.get(place.path, 0) + round(change)
             return []
+        self._paces[place.path] = change / size
         return self._fill(place, round(change), int(trend.total_change))
 
     def _fill(self, place: Place, count: int, added: int) -> list[Padding]:

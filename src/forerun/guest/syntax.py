@@ -113,6 +113,11 @@ def calls_methods(statements: Iterable[ast.AST]) -> bool:
     return any(not hasattr(builtins, name_of(function) or "") for function in calls)
 
 
+def only_appends(statements: Sequence[ast.AST]) -> bool:
+    keeps = any(called(node) == "append" for node in walk(statements))
+    return keeps and not is_costly(statements)
+
+
 def loads(nodes: Sequence[ast.AST], but_for: Collection[str]) -> Iterator[ast.expr]:
     """Uses of a variable as a whole: not of one key, and not for a method named in `but_for`."""
     partial: set[ast.AST] = set()

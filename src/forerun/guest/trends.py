@@ -69,19 +69,25 @@ class Trend:
         )
         return logs.slopes[0] if fits and better else None
 
-    def slowing_power(self) -> float | None:
-        """For a number that rises ever more slowly, as a vocabulary does: its power of late."""
+    def slowing_change(self, size: int) -> float | None:
+        """For a count of distinct keys that rises ever more slowly: what more iterations add."""
         stop, last = self.readings[-1]
         (start, first), (middle, half) = (
             min(self.readings, key=lambda reading: abs(reading[0] - stop / n)) for n in (4, 2)
         )
         if not (0 < start < middle < stop and 0 < first < half <= last):
             return None
+        repeats = stop - last
+        if 3 <= repeats < 0.2 * stop and repeats / stop > 1.3 * (middle - half) / middle >= 0:
+            # One key each time, drawn from a pool whose size the first repeats give away.
+            pool = stop * last / (2 * repeats)
+            return max(pool - last, 0) * -math.expm1(-size / pool)
         if (last - half) / (stop - middle) > (1 - SLOWING) * (half - first) / (middle - start):
             return None
         early = math.log(half / first) / math.log(middle / start)
         late = math.log(last / half) / math.log(stop / middle)
-        return late * min(late / early, 1) ** 3  # A power that is falling will fall further.
+        power = late * min(late / early, 1) ** 3  # A power that is falling will fall further.
+        return float(last * ((1 + size / stop) ** power - 1))
 
     def _along_parabola(self, size: int) -> float | None:
         """For a sum of the index, and the like."""

@@ -244,6 +244,12 @@ def _update(loop: LoopRun, event: tuple[Any, ...], at_s: float) -> None:
             loop.clock_s, loop.iterations = event.clock_s, sum(gap)
         case events.Audit():
             loop.audit, loop.sizes = event, ItemSizes(*event.sizes) if event.sizes else None
+            # What is padded last has been growing all along, and the job may end before a sample.
+            most = max((jump.gap.size for jump in loop.jumps), default=0)
+            large = [jump.at_s for jump in loop.jumps if 2 * jump.gap.size >= most]
+            for filling in loop.fillings:
+                if large and loop.strides and filling.from_s >= loop.strides[-1].to_s:
+                    filling.from_s = large[-1]
         case events.LeftEarly():
             loop.left_bound = event.bound
         case PoolRun():

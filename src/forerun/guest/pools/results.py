@@ -91,7 +91,7 @@ class Repeated(growth.Padding):
         if (reference := growth.weakly(item)) is not None:
             self.item, self._kept = weakref.ref(reference(), self._freed), []
 
-    def look(self, watchers: int) -> None:
+    def look(self, watchers: int, is_fresh: bool = False) -> None:
         # Ours, the argument's, and a loop variable that lingers.
         if self._kept and sys.getrefcount(self._kept[0]) <= 3:
             self._freed(None)
