@@ -120,8 +120,8 @@ def _refusal(options: Sequence[CardOption], forecasts: Sequence[Forecast], goal:
     for option, forecast in zip(options, forecasts, strict=True):
         sizes = f"{format_bytes(option.vram_bytes)} of its {format_bytes(option.capacity_bytes)}"
         if option.fit == "no":
-            at = f", and runs out at {forecast.card.fails_at}" if forecast.card else ""
-            why = f"needs {sizes}{at}"
+            at = forecast.card and forecast.card.fails_at
+            why = f"needs {sizes}" + (f", and runs out at {at}" if at else "")
         elif option.in_time:
             why = f"needs {sizes}, which is too near to be sure"
         elif option.wall_s.value:

@@ -85,7 +85,7 @@ def _tiles(forecast: Forecast) -> Iterator[tuple[str, str, str]]:
 
 def _options(forecast: Forecast) -> list[Option]:
     """Up to the cores that the job was seen to use; nothing is known of more."""
-    if not forecast.wall_s.value or not forecast.cpu_cores:
+    if not forecast.wall_s.value or not forecast.cpu_cores or forecast.card:
         return []
     most = forecast.limits.cpus or max(round(forecast.peak_cpu_cores or 1), 1)
     levels = [*(level for level in LEVELS if most / 16 <= level < most), most]
