@@ -84,8 +84,11 @@ def locked(program, home, _):
     return f"{delay}; {count(program, home)} of 3 records"
 
 
-def crowd(program, home, _):
-    runs = [call(program, home, "run", "--", "sleep", "5", stdout=None) for _ in range(RUNS)]
+def crowd(program, home, folder):
+    (empty := folder / "empty").mkdir(exist_ok=True)
+    runs = [
+        call(program, home, "run", "--", "sleep", "5", stdout=None, cwd=empty) for _ in range(RUNS)
+    ]
     ended = sum(process.wait() == 0 for process in runs)
     return f"{ended} ran; {count(program, home)} records"
 
