@@ -61,6 +61,7 @@ class Hooks:
         if get_ident() != runtime.thread or not (key in runtime.code.sites or _learn(runtime, key)):
             return items
         if runtime.code.sites[key].awaits and not workers.is_only_task():
+            runtime.code.quiet.add(key)  # Asking walks every task, so each of them must not ask.
             return items
         iterator = iter(items)
         started_s = runtime.clock.read()

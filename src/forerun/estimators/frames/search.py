@@ -90,7 +90,8 @@ def _climb(probe: Probe, largest_bytes: int, marks: int, start_s: float) -> list
     for _ in range(MOST_RUNS):
         if share is None or probe.left_s <= 0:
             break
-        until_s = time.monotonic() + start_s + (probe.left_s - start_s) / (1 if runs else 2.5)
+        began_s = time.monotonic()
+        until_s = began_s + start_s + (probe.left_s - start_s) / (1 if runs else 2.5)
         config = GuestConfig(table_sample=(share, largest_bytes // WHOLE_RATIO))
         tried = attempt(probe, config, partial(_is_no_faster, until_s, marks))
         probe.distorted, run = True, table_run(tried)
@@ -101,7 +102,8 @@ def _climb(probe: Probe, largest_bytes: int, marks: int, start_s: float) -> list
             if any(1 / 1.5 < other.share / run.share < 1.5 for other in runs):
                 break  # The table can't be cut any finer.
             runs = sorted([*runs, run], key=lambda each: each.share)
-            share = _next_share(runs, probe.left_s)
+            setup_s = time.monotonic() - began_s - run.wall_s
+            share = _next_share(runs, probe.left_s, setup_s)
         elif not (runs or tried.cut or tried.outcome.stopped) and failures < 2 and share < 0.05:
             failures, share = failures + 1, 4 * share  # It may need more rows than it was given.
         else:
@@ -109,17 +111,17 @@ def _climb(probe: Probe, largest_bytes: int, marks: int, start_s: float) -> list
     return runs
 
 
-def _next_share(runs: list[TableRun], left_s: float) -> float | None:
+def _next_share(runs: list[TableRun], left_s: float, setup_s: float) -> float | None:
     """As large as can be paid for, since small samples show mostly fixed costs. Then between."""
     last, work_s = runs[-1], runs[-1].table_s
     if len(runs) > 1:
         rate_s = (last.table_s - runs[-2].table_s) / (last.share - runs[-2].share)
         work_s = min(max(rate_s * last.share, work_s / 4), work_s)
-    fixed_s, lacking = last.wall_s - work_s, len(runs) + 1 < LEAST_RUNS
+    fixed_s, lacking = setup_s + last.wall_s - work_s, len(runs) + 1 < LEAST_RUNS
     spare_s = (0.8 * left_s - fixed_s * (1 + lacking)) / (1 + lacking / 4)
     factor = min(min(spare_s, 1.5 * ENOUGH_S) / max(work_s, 1e-3), MOST_SHARE / last.share)
     if factor >= (3 if len(runs) >= LEAST_RUNS else 2):
         return last.share * min(factor, MOST_FACTOR)
     if len(runs) > 1 and last.share > 6 * runs[-2].share:
         return last.share / 3 if fixed_s + work_s / 3 < left_s else None
-    return runs[0].share / 3 if len(runs) < LEAST_RUNS else None
+    return runs[0].share / 3 if len(runs) < LEAST_RUNS and fixed_s < left_s else None
