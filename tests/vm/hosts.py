@@ -27,7 +27,7 @@ FUSE = "mkdir /srv /fuse; chown ada /srv; bindfs /srv /fuse"
 NO_CPU = (
     "mkdir -p /run/systemd/system/user@.service.d; cd /run/systemd/system/user@.service.d; "
     "printf '[Service]\\nDelegate=\\nDelegate=memory pids\\n' > z.conf; "
-    "systemctl daemon-reload; systemctl stop user@1000"
+    "systemctl daemon-reload; systemctl restart user@1000"
 )
 # What `prepare` does lasts for the rest of a boot, so those hosts come last.
 HOSTS = {

@@ -96,7 +96,9 @@ def limits(host):
     for name, held in (("CPU", run.cpu_cores < 0.35), ("memory", run.out_of_memory)):
         check, wanted = checks[f"{name} limit"], name.lower() in host.limits
         expect(f"{name} limit, by doctor and a run", (check.works, held), (wanted, wanted))
-        assert "systemd-run" not in (check.remedy or ""), check.remedy
+        if not wanted:
+            cause = "does not give users" if host.limits else "cgroup v1"
+            assert cause in check.remedy, check.remedy
 
 
 def service(host):
