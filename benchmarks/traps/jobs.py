@@ -30,6 +30,16 @@ CARRIED = {
         "log.add()",
         "len(log.rows) + len(log.text)",
     ),
+    "closure": job(
+        "def make():\n"
+        "    n = 0\n"
+        "    def step():\n        nonlocal n\n        n += 1\n"
+        "    return step, lambda: n\n"
+        "step, count = make()",
+        "step()",
+        "count()",
+    ),
+    "default argument": job("def note(seen=[]):\n    seen.append(1)\n    return len(seen)", "pass", "note()"),
     "shrinking list": job("todo = list(range(2000))", "todo.remove(i)", "len(todo)"),
     "shrinking dict": job("todo = dict.fromkeys(range(2000))", "del todo[i]", "len(todo)"),
     "shrinking array": job("import numpy\na = numpy.zeros(2001)", "a = a[1:]", "a.size"),

@@ -102,4 +102,4 @@ def test_ctrl_c_keeps_what_the_probe_has_learnt(tmp_path):
 
     assert process.returncode == 130
     assert answer["warnings"][0]["code"] == "interrupted"
-    assert 35 < answer["wall_s"]["low"] < 70
+    assert 3 * answer["evidence"]["observed_s"] < answer["wall_s"]["low"] < 70

@@ -210,3 +210,28 @@ def test_memory_of_a_loop_too_slow_to_fill_its_buffer(simulate, request, keep, b
     """)
 
     assert answer.ram_mib == pytest.approx(blocks / 4, rel=0.1)
+
+
+@pytest.mark.parametrize(("step_s", "count"), [(0.1, 600), (0.5, 1000), (1, 200)])
+def test_a_faint_trend_in_slow_steps_is_not_missed(simulate, step_s, count):
+    change = f"time.sleep({step_s} * (1 + 4 * next(calls) / {count}))"
+    answer = simulate(job(COUNTER, change, 0, count), noise=0.01)
+
+    assert answer.holds()
+    assert answer.confidence != "high"
+
+
+def test_a_variable_shared_with_an_inner_function_moves_once(simulate):
+    answer = simulate("""
+        def main():
+            done = 0
+            def report():
+                return done
+            for step in range(6000):
+                time.sleep(0.01)
+                done += 1
+            check(report() == 6000)
+        main()
+    """)
+
+    assert answer.is_right()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gc
 import io
+import itertools
 import sys
 from collections import deque
 from contextlib import suppress
@@ -14,6 +15,7 @@ from .scope import Place
 from .trends import Trend
 
 LEAST_PACE = 0.02  # items an iteration
+MOST_ELEMENTS = 1_000_000
 MOST_PARTS = 200
 _CONTAINERS = (list, dict, set, deque, bytearray)
 
@@ -22,6 +24,8 @@ class StoreWatch:
     def __init__(self) -> None:
         self._trends: dict[tuple[Any, ...], tuple[str, Trend]] = {}
         self.databases: set[str] = set()
+        self.arrays: set[str] = set()  # that are filled in place
+        self._counts: dict[tuple[Any, ...], tuple[str, Trend]] = {}
 
     def read(self, place: Place, ran: int) -> None:
         """`ran` iterations have really run."""
@@ -38,12 +42,36 @@ class StoreWatch:
         if size is not None:
             self._trends.setdefault(place.path, (place.name, Trend()))[1].add(ran, size)
 
+    def read_array(self, place: Place, ran: int) -> None:
+        if type(place.value).__name__ == "ndarray" and place.value.size <= MOST_ELEMENTS:
+            with suppress(Exception):  # Its items have no truth value.
+                filled = int(sys.modules["numpy"].count_nonzero(place.value))
+                self._trends.setdefault(place.path, (place.name, Trend()))[1].add(ran, filled)
+                self.arrays.add(place.name)
+
+    def read_count(self, place: Place, ran: int) -> None:
+        value = place.value
+        if type(value) is itertools.count:
+            with suppress(ValueError):
+                value = int(repr(value)[len("count(") : -1])
+        if type(value) is int:
+            self._counts.setdefault(place.path, (place.name, Trend()))[1].add(ran, value)
+
+    def left_behind(self) -> set[str]:
+        """Numbers that keep step with the iterations that ran. After a jump, that shows a store."""
+        counts = self._counts.values()
+        return {name for name, trend in counts if len(trend.readings) > 2 and trend.exact_slope()}
+
     def changed(self) -> set[str]:
         return {
             name
             for name, trend in self._trends.values()
             if (name in self.databases and trend.total_change)
-            or (len(trend.readings) > 2 and abs(trend.slope() or 0) >= LEAST_PACE)
+            or (
+                len(trend.readings) > 2
+                and abs((trend.exact_slope() if name in self.arrays else trend.slope()) or 0)
+                >= LEAST_PACE
+            )
         }
 
 

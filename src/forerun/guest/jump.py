@@ -29,7 +29,12 @@ class Jumper:
 
     @property
     def has_secrets(self) -> bool:
-        return bool(self._unseen_branches() or self.state.uncarried()[1] or self.output.read_back())
+        return bool(
+            self._unseen_branches()
+            or self.state.left_behind
+            or self.state.uncarried()[1]
+            or self.output.read_back()
+        )
 
     def watch(self) -> None:
         """See how the iterations change the job's variables and files."""

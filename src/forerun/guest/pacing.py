@@ -16,6 +16,7 @@ from .costs import PeriodicBranch, Shape, Span, fires, mean_rate
 PREFIX_SHARE = 0.35  # of the effort; twice that while successive windows disagree
 WINDOWS_AGREE = 0.2
 STATIONS = 8
+SPARE_SHARE = 0.02  # of the loop, left after its last station in case that has to run longer
 MOST_FIRINGS = 6
 FIRINGS_AGREE = 0.1
 
@@ -98,7 +99,11 @@ class Pacer:
         if self.replay and not any(a <= view.position < b for a, b in self.replay):
             return False
         if self.stations is not None:
-            return stint_s + rate_s / 2 < self.stint_s
+            # The last station takes whatever more the samples have come to call for.
+            is_last = not self.replay and self.stint_s and self.stations[-1] <= view.position
+            return stint_s + rate_s / 2 < self.stint_s or bool(
+                is_last and self.spent_s + rate_s < view.effort_s
+            )
         whole_s = self.spent_s + rate_s * (view.bound - view.position)
         if whole_s <= max(view.patience_s, 1.3 * view.effort_s):
             return True
@@ -131,7 +136,8 @@ class Pacer:
             self.stations = [start for start, _ in self.replay]
             return
         partial = view.shape.ragged_at is not None and view.allowance_s > 0
-        last = max(bound - max(int(self.station_s / rate_s), 1) - partial, position + 1)
+        spare = min(int((view.allowance_s - self.spent_s) / rate_s), int(SPARE_SHARE * bound))
+        last = max(bound - max(int(self.station_s / rate_s), spare, 1) - partial, position + 1)
         self.stations = [position + (last - position) * n // count for n in range(1, count + 1)]
 
     def _unsampled(self, view: PacerInput) -> list[int]:

@@ -24,7 +24,8 @@ LEAST_STRIDE_S = 0.05  # each look costs some milliseconds
 # A steady loop gets this much of its allowance, and an uneven one as much as it needs.
 LEAST_SHARE, LEAST_S, LEAST_ITERATIONS = 0.25, 1.5, 4
 SURE = 0.025  # a standard error of the pace that needs no more samples; twice that if nested
-SUSPECT = 4.0  # standard errors, for a cost that seems to follow the work done
+SUSPECT = 3.5  # standard errors, for a cost that seems to follow the work done
+FEW_POINTS = 6
 RISING_BYTES_PER_S = 2**18  # slower growth can't be told from the allocator's own
 
 
@@ -77,17 +78,22 @@ class Policy:
         points = points_of(levelled(calm, now.sizes), now.shape)
         points = points[len(points) // 8 :]
         self._need = 0.0
-        if len(points) >= 3 + bool(samples.gaps):
+        if len(points) >= 3:
             rates, weights = [p.rate for p in points], [p.size for p in points]
             line = regress([[p.at for p in points]], rates, weights)
             mean = max(sum(rates) / len(rates), 1e-12)
             error = line.level_error / mean / (SURE * (1 + now.budget.nested))
-            work = fit_work(points) if samples.gaps else line
+            # A few strides can't tell the work done from the place, so both are suspect.
+            is_few = len(points) <= FEW_POINTS
+            work = (
+                regress([[p.done for p in points]], rates, weights) if is_few else fit_work(points)
+            )
+            work = work if samples.gaps else line
             rise = work.slopes[-1] * (points[-1].done - points[0].done) / mean
             # Only a jump can tell a rise with the work done from one with the index.
             suspect = (
-                work.significance > SUSPECT
-                and abs(rise) > (0.005 if len(points) > 6 else 0.1)
+                work.significance > SUSPECT * (0.6 if is_few else 1)
+                and abs(rise) > 0.005
                 and (samples.gaps or rise < -0.05)
             )
             needed_s = self.pacer.spent_s * error**2

@@ -21,6 +21,10 @@ MOST_KEYS = 64  # a larger dict is data, not a record of named things
 _CONTAINERS = (list, tuple, set, frozenset, deque)
 
 
+class _Closure(NamedTuple):
+    cells: dict[str, Any]
+
+
 class Place(NamedTuple):
     """Somewhere that a value is kept."""
 
@@ -34,6 +38,8 @@ class Place(NamedTuple):
         key = self.path[-1]
         if isinstance(self.owner, FrameType):
             write_local(self.owner, key, value)
+        elif isinstance(self.owner, _Closure):
+            self.owner.cells[key].cell_contents = value
         elif isinstance(self.owner, (dict, list)):
             self.owner[key] = value
         elif isinstance(self.owner, type):
@@ -60,15 +66,22 @@ def places(
         for key, value in list(members.items()):
             if isinstance(key, str) and key.startswith("__"):
                 continue
+            if (
+                isinstance(owner, _Closure)
+                and key in frame.f_code.co_cellvars + frame.f_code.co_freevars
+            ):
+                continue  # It is one of the frame's own variables, and must be moved only once.
             if not issubclass(type(value), (int, float)):
                 if id(value) in visited:
                     continue
                 visited.add(id(value))
             if users:
-                name = f"{'.' * (len(path) > 1)}{key}"
+                name = f"{'.' * (len(path) > 1 and not isinstance(owner, _Closure))}{key}"
                 yield Place((*path, key), name, owner, value, _is_own(value, modules))
             if len(path) <= MOST_DEPTH and len(queue) < MOST_OWNERS:
-                queue += _below((*path, key), value, users, modules, code.program.attributes)
+                queue += _below(
+                    (*path, key), value, users, modules, code.program.attributes, visited
+                )
 
 
 @lru_cache(maxsize=1)
@@ -83,7 +96,12 @@ def _user_modules(code: UserCode, *_counts: int) -> dict[str, dict[str, Any]]:
 
 
 def _below(
-    path: tuple[Any, ...], value: Any, users: bool, modules: dict[str, Any], attributes: set[str]
+    path: tuple[Any, ...],
+    value: Any,
+    users: bool,
+    modules: dict[str, Any],
+    attributes: set[str],
+    visited: set[int],
 ) -> list[tuple[tuple[Any, ...], Any, dict[Any, Any], bool]]:
     """A library's object is looked through for the user's, but its own state is left alone."""
     kind = type(value)
@@ -93,6 +111,16 @@ def _below(
         return [(path, value, dict(enumerate(value)), True)]
     if kind is type and value.__module__ in modules:
         return [(path, value, dict(vars(value)), True)]
+    if kind is FunctionType and value.__module__ in modules:
+        cells = dict(zip(value.__code__.co_freevars, value.__closure__ or ()))
+        cells = {name: cell for name, cell in cells.items() if id(cell) not in visited}
+        visited.update(map(id, cells.values()))
+        held = {name: x for name, cell in cells.items() for x in gc.get_referents(cell)}
+        defaults = {
+            n: x for n, x in enumerate(value.__defaults__ or ()) if isinstance(x, (list, dict, set))
+        }
+        found = [(_Closure(cells), held), (vars(value), vars(value)), (defaults, defaults)]
+        return [(path, owner, members, True) for owner, members in found if members]
     if issubclass(kind, (type, ModuleType, FunctionType)):
         return []
     own = _is_own(value, modules)

@@ -40,14 +40,14 @@ class State:
         self.stores = StoreWatch()
         self._heads: dict[tuple[Any, ...], int] = {}  # each container's first item, at first
         self._missed: set[str] = set()  # containers that changed, and a jump left as they were
-        self._skipped = 0
+        self._skipped, self._read_after_jump = 0, False
         self._paces: dict[tuple[Any, ...], float] = {}  # items an iteration, at the latest filling
         self._keys: dict[tuple[Any, ...], Trend] = {}  # of dicts and sets, by the iterations run
         self.whole_numbers: set[str] = set()
 
     def read(self, position: int) -> None:
         self.readings += 1
-        self.produces = False
+        self.produces, self._read_after_jump = False, self._skipped > 0
         for place in self._places():
             if type(place.value) is int:
                 self.whole_numbers.add(place.name)
@@ -57,8 +57,11 @@ class State:
             size = self._size_of(place)
             if size is None:
                 self.stores.read(place, position - self._skipped)
+                self.stores.read_count(place, position - self._skipped)
             elif place.path not in self._heads:
                 self._heads[place.path] = growth.first_item(place.value)
+            if size and place.name in self.site.writes.last_line.keys() - self.site.writes.bound:
+                self.stores.read_array(place, position - self._skipped)
             followed = self._is_counter(place) if size is None else not self._is_made_afresh(place)
             if not followed:
                 continue
@@ -118,15 +121,23 @@ class State:
             if abs(x.total_change) > 2 * self.readings
         )
 
+    @property
+    def left_behind(self) -> set[str]:
+        return self.stores.left_behind() if self._read_after_jump else set()
+
     def uncarried(self) -> tuple[set[str], set[str], set[str]]:
         """What no jump reproduced; what of that the loop goes through; and what later code uses."""
         stores, databases = self.stores.changed(), self.stores.databases
-        changed = stores | self._missed
+        if self.stores.arrays & stores:  # One that only takes the results is no cause of anything.
+            stores -= self.stores.arrays - self._body.scanned
+        changed = stores | self._missed | self.left_behind
         if not changed:
             return changed, changed, changed
         queried, body = changed & databases, self._body
-        read_back = (self._missed & body.scanned) | (queried if QUERY in body.scanned else set())
-        later = (stores - databases) & body.used_later
+        read_back = ((self._missed | (stores & self.stores.arrays)) & body.scanned) | (
+            queried if QUERY in body.scanned else set()
+        )
+        later = (stores - databases - self.stores.arrays) & body.used_later
         return changed, read_back, later | (queried if QUERY in body.used_later else set())
 
     @property

@@ -18,7 +18,9 @@ from forerun.guest.fitting import Fit, regress
 
 # In standard errors. A machine's speed wanders too, so a trend with no visible cause needs more.
 SURE, SURE_WITH_CAUSE = 14.0, 5.0
+HINT = 2.5  # with a cause, enough to widen the range
 LEAST_RISE = 0.01  # of the cost, over the iterations that ran
+QUIET = 0.003  # samples that agree this well are of waits, which a machine's speed leaves alone
 PLAIN_RISE = 0.6  # more than a machine's own wandering
 CLEAR = 10.0  # evidence for one law over another
 MOST_UNSEEN = 3.0  # times the cost, for a trend too faint to measure
@@ -95,6 +97,7 @@ def find_trend(points: Sequence[Point], *, has_cause: bool, reads_back: bool) ->
     mixed = _Law(float, fit_work([p._replace(done=p.done / done) for p in points]))
     # The place in the loop may count as well, which is no reason for a curve.
     best = mixed if _evidence(points, mixed.fit, line.fit) > 2 * CLEAR else line
+    is_hinted = best.fit.significance > HINT and _rise(points, best) > LEAST_RISE
     significance = max(line.fit.significance, mixed.fit.significance)
     if significance > 0.8 * SURE_WITH_CAUSE or _rise(points, line) > PLAIN_RISE / 2:
         laws = list(_laws(points, shares))
@@ -104,7 +107,7 @@ def find_trend(points: Sequence[Point], *, has_cause: bool, reads_back: bool) ->
             others = [x for x in laws if _evidence(points, best.fit, x.fit) < CLEAR / 2]
             others = [law for law in others if law.is_power or best is curve]
             return WorkTrend(done, rate, best, tuple(others), has_cause or _is_plain(points, best))
-    if reads_back:
+    if reads_back or (has_cause and is_hinted):
         return WorkTrend(done, rate, mixed, (line,), is_seen=False, least_share=UNCHECKED)
     climb = _climb_between_jumps(points)
     return climb and WorkTrend(done, rate, _Law(float, climb), is_seen=False)
@@ -143,6 +146,8 @@ def _is_real(points: Sequence[Point], law: _Law, has_cause: bool) -> bool:
     is_likely = has_cause or _rise(points, law) > PLAIN_RISE
     # A few strides often line up by chance.
     sure = SURE_WITH_CAUSE if has_cause or (is_likely and len(points) >= 2 * LEAST_POINTS) else SURE
+    if fit.variance < (QUIET * _mean(points)) ** 2:
+        sure = min(sure, SURE / 2)
     if fit.significance < sure or _rise(points, law) < LEAST_RISE:
         return False
     if points[-1].at > done:
