@@ -98,7 +98,7 @@ class Projection:
             over_s=over_s,
             ram_bytes=use.ram_bytes,
             most_bytes=most_bytes,
-            grown_bytes=use.ram_bytes - run.ram_bytes,
+            grown_bytes=max(use.ram_bytes - run.ram_bytes, 0),
             stretches=[Stretch(span.from_s, span.end_s, max(use.wall_s / real_s, 1))],
         )
         parts = run.inner.phases if run.inner and not run.pace else ()

@@ -56,6 +56,8 @@ class _Watched:
     part: _Part
     gauges: GaugeWatch | None = None
     stopped_s: float | None = None
+    memory: list[tuple[float, int]] = field(default_factory=list)  # the peak so far, by time
+    reserved_bytes: int = 0
     read: set[str] = field(default_factory=set)
 
 
@@ -78,6 +80,8 @@ class StageWatch:
         for members in stages.values():
             first = members[0]
             watched = self._watched.setdefault(first, _Watched(_Part(self._job, first.from_s)))
+            watched.memory.append((time.monotonic(), sum(_run(s).ram_bytes for s in members)))
+            watched.reserved_bytes = sum(p.reserved_bytes for s in members for p in owned[s])
             watched.part.processes = [p.pid for span in members for p in owned[span]]
             # Where stages run side by side, nothing tells whose counter is printed.
             watched.part.output = (watched.part.output + output)[-(2**16) :] * (len(stages) == 1)
@@ -179,8 +183,24 @@ class StageWatch:
             )
         for span in members:
             _run(span).pace = pace
+        largest = max(map(_run, members), key=lambda run: run.ram_bytes)
+        largest.unseen_bytes = _growth_bytes(watched, pace.left_s)
         watched.stopped_s = time.monotonic()
         stop(watched.part.processes, signal.SIGTERM)
+
+
+def _growth_bytes(watched: _Watched, left_s: float) -> float:
+    """What a stopped stage would still gain, if it gained in both of the last two thirds."""
+    memory = watched.memory
+    (from_s, first), (_, middle), (to_s, last) = (
+        memory[n * (len(memory) - 1) // 3] for n in (1, 2, 3)
+    )
+    if not first < middle < last:
+        return 0.0
+    grown_bytes = (last - first) / (to_s - from_s) * left_s
+    # A compressor asks for all its memory at once, and then fills it.
+    compresses = watched.gauges is not None and watched.gauges.programs.compresses
+    return min(grown_bytes, max(watched.reserved_bytes - last, 0)) if compresses else grown_bytes
 
 
 def _run(span: Span) -> Run:

@@ -22,6 +22,7 @@ class Process(NamedTuple):
     inner_pid: int  # as the job sees it
     ram_bytes: int
     peak_bytes: int
+    reserved_bytes: int  # all that it has asked for so far
 
 
 class Stream(NamedTuple):
@@ -136,11 +137,11 @@ def _process(pid: int) -> Process | None:
     try:
         with open(f"/proc/{pid}/status", "rb") as file:
             rows = dict(line.split(b":", 1) for line in file.read().splitlines())
-        anonymous, shared, mapped, peak = (
+        anonymous, shared, mapped, peak, data = (
             int(rows[name].split()[0]) * KIB
-            for name in (b"RssAnon", b"RssShmem", b"RssFile", b"VmHWM")
+            for name in (b"RssAnon", b"RssShmem", b"RssFile", b"VmHWM", b"VmData")
         )
         inner_pid = int(rows.get(b"NSpid", b"%d" % pid).split()[-1])
-        return Process(pid, int(rows[b"PPid"]), inner_pid, anonymous + shared, peak - mapped)
+        return Process(pid, int(rows[b"PPid"]), inner_pid, anonymous + shared, peak - mapped, data)
     except (OSError, KeyError, ValueError):  # It has ended.
         return None
