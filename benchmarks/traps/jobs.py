@@ -39,7 +39,9 @@ CARRIED = {
         "step()",
         "count()",
     ),
-    "default argument": job("def note(seen=[]):\n    seen.append(1)\n    return len(seen)", "pass", "note()"),
+    "default argument": job(
+        "def note(seen=[]):\n    seen.append(1)\n    return len(seen)", "pass", "note()"
+    ),
     "shrinking list": job("todo = list(range(2000))", "todo.remove(i)", "len(todo)"),
     "shrinking dict": job("todo = dict.fromkeys(range(2000))", "del todo[i]", "len(todo)"),
     "shrinking array": job("import numpy\na = numpy.zeros(2001)", "a = a[1:]", "a.size"),

@@ -51,7 +51,7 @@ def test_a_file_saved_on_windows(settings_file):
         (b"bugdet = 90", "'bugdet' in .* is not a setting"),
         (b"[forerun]\nbudget = 90", r"no \[section\]"),
         (b"budget = true", "budget in .*forerun.toml: True is not a duration"),
-        (b'sandbox = "off"', "not one of auto, namespaces, landlock, none"),
+        (b'sandbox = "off"', "not one of auto, namespaces, landlock, ptrace, none"),
         ("budget = 90".encode("utf-16"), "Save it as UTF-8"),
     ],
 )

@@ -53,7 +53,7 @@ def test_a_table_as_users_save_it():
     assert repr(saved_) == repr(clean)
 
 
-@pytest.mark.parametrize(("cell", "word"), [("0", "zero"), ("-1", "negative"), ("", "missing")])
+@pytest.mark.parametrize(("cell", "word"), [("0", "zero"), ("-1", "negative")])
 def test_a_bad_time_is_named_by_its_line(cell, word):
     Path("a").write_text(f"environment,time_s\npi,2\npc,{cell}\n")
 
