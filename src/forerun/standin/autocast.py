@@ -107,7 +107,7 @@ def _cast(dtype: torch.dtype, lowers: bool, tensor: Tensor) -> Tensor:
     if not _is_cast(tensor) or tensor.dtype == dtype:
         return tensor
     is_weight = tensor.requires_grad and tensor.is_leaf and tensor.dtype == torch.float32
-    if not (lowers and is_weight and torch.is_autocast_cache_enabled()):  # type: ignore[no-untyped-call]
+    if not (lowers and is_weight and torch.is_autocast_cache_enabled()):
         return tensor.to(dtype)
     if id(tensor) not in _cast_weights:
         with torch.enable_grad():

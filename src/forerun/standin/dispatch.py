@@ -272,7 +272,7 @@ def _sized_by_values(
 def _selected(op: Any, name: str, args: Any) -> Any:
     source, sizes = args[0], None
     if name == "masked_select":
-        shape = torch.broadcast_shapes(source.shape, args[1].shape)
+        shape = torch.broadcast_shapes(source.shape, args[1].shape)  # type: ignore[no-untyped-call]
         result = source.new_empty(int(values.read(args[1]).expand(shape).sum()))
     elif name == "index":
         indices: list[Any] = []

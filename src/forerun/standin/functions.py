@@ -20,7 +20,7 @@ from .tensors import CPU, META, block_of, current_device, no_dispatch, tensors_i
 Call = Callable[..., Any]
 _C: Any = torch._C
 _T: Any = Tensor
-_FROM_DATA = {torch.tensor, torch.as_tensor, torch.asarray}
+_FROM_DATA: set[Any] = {torch.tensor, torch.as_tensor, torch.asarray}
 _BACKWARD = {Tensor.backward, torch.autograd.backward, torch.autograd.grad}
 # Calls that say nothing of where a tensor is, and run no kernel.
 _PLAIN = {Tensor.size, Tensor.dim, Tensor.numel, Tensor.stride, Tensor.is_floating_point}
@@ -90,7 +90,7 @@ def _defaults_to_card(function: Any) -> bool:
     """`with torch.device("cuda")` is a mode too, and it lies beneath ours."""
     modes = map(_C._get_function_stack_at, range(_C._len_torch_function_stack()))
     devices = [mode.device for mode in modes if isinstance(mode, DeviceContext)]
-    return bool(devices) and is_card(devices[-1]) and function in _device_constructors()  # type: ignore[no-untyped-call]
+    return bool(devices) and is_card(devices[-1]) and function in _device_constructors()
 
 
 def _is_on_card(tensor: Tensor) -> bool:

@@ -80,7 +80,7 @@ def install() -> None:
                 return functions.on_card(_reduce, (tensor, protocol), {})
         return reduce(tensor, protocol)
 
-    Tensor._reduce_ex_internal = reduce_anywhere  # type: ignore[method-assign,assignment]
+    Tensor._reduce_ex_internal = reduce_anywhere  # type: ignore[method-assign]
     torch.serialization.add_safe_globals([rebuild])
     vars(torch).update(load=load)
 

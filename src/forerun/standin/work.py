@@ -70,7 +70,8 @@ def work_of(name: str, args: Sequence[Any], result: Any, written: Sequence[Tenso
     outputs = list(written or tensors_in(result))
     base = name.rstrip("_")
     if base in _PRODUCTS:
-        return Work([_product(*args[_PRODUCTS[base] :][:2], outputs[0])])
+        first = _PRODUCTS[base]
+        return Work([_product(args[first], args[first + 1], outputs[0])])
     if name == "convolution":
         return _convolution(args[0], args[1], result, args[8], args[6], args[2] is not None)
     if name == "convolution_backward":
