@@ -137,8 +137,17 @@ def mnist(count, folder):
             (folder / f"{part}-{name}-ubyte").write_bytes(data[:4] + rows.to_bytes(4) + data[8:])
 
 
+def citations(count, folder):
+    """Papers with their words and subjects, and which cites which, in the Cora data set's files."""
+    folder.mkdir()
+    words = rng.binomial(1, 0.013, (count, 1433))
+    papers = np.column_stack([np.arange(count), words, rng.integers(7, size=count)])
+    np.savetxt(folder / "cora.content", papers, "%d", "\t")
+    np.savetxt(folder / "cora.cites", rng.integers(count, size=(2 * count, 2)), "%d", "\t")
+
+
 LINES = (text, names, translations, fastq, fasta, genome, kraken, vcf, geno, bed, temperatures)
-FILES = (photo, photos, mnist)
+FILES = (photo, photos, mnist, citations)
 
 if __name__ == "__main__":
     kind, count, path = sys.argv[1], int(sys.argv[2]), Path(sys.argv[3])
