@@ -50,8 +50,8 @@ def _python(ordinary):
     return None
 
 
-def _identity(ordinary):
-    ids = {"user": ORDINARY_ID, "group": ORDINARY_ID, "extra_groups": [ORDINARY_ID + 1]}
+def _identity(ordinary, user=ORDINARY_ID):
+    ids = {"user": user, "group": user, "extra_groups": [ORDINARY_ID + 1]}
     return ids if ordinary else {}
 
 
@@ -77,7 +77,7 @@ class Box:
 
     def __init__(self, top, library, backend, *, ordinary, options):
         self.top, self.library, self.backend, self.ordinary = top, library, backend, ordinary
-        self.options = options
+        self.options, self.user = options, ORDINARY_ID
         self.python = _python(ordinary)
         self.home, self.cwd = top / "home", top / "home/project"
         self.cwd.mkdir(parents=True)
@@ -88,7 +88,7 @@ class Box:
         if self.ordinary:
             for path in (self.scratch, self.top, *self.top.rglob("*")):
                 if path.lstat().st_uid == path.lstat().st_gid == 0:
-                    os.lchown(path, ORDINARY_ID, ORDINARY_ID)
+                    os.lchown(path, self.user, self.user)
 
     def launch(self, code, *arguments, network=False, limits=None, timeout_s=30, **options):
         """Start a process that plays forerun, with `code` as its job."""
@@ -109,7 +109,7 @@ class Box:
             cwd="/",
             env={"PYTHONPATH": self.library, "FORERUN_SCRATCH": str(self.scratch), **bus},
             start_new_session=True,
-            **_identity(self.ordinary),
+            **_identity(self.ordinary, self.user),
         )
         driver.stdin.write(pickle.dumps(request))
         driver.stdin.flush()

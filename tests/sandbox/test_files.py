@@ -175,6 +175,47 @@ def test_a_folder_shared_with_a_group_is_writable(box):
     assert box.snapshot() == before
 
 
+@pytest.mark.parametrize("box", ["namespaces-ordinary"], indirect=True)
+@pytest.mark.parametrize(
+    ("folder", "files", "size"),
+    [("project/team", 1, 2**21), ("project/team", 600, 1), ("team", 1, 2**21), ("team", 1, 1)],
+)
+def test_a_groups_files_are_writable_however_large_or_many(box, folder, files, size):
+    if not box.ordinary:
+        pytest.skip("needs root, to give files to another owner")
+    team = box.home / folder
+    (team / "runs").mkdir(parents=True)
+    for index in range(files):
+        (team / f"runs/{index}").write_bytes(bytes(size))
+    for path in (team, *team.rglob("*")):
+        os.chown(path, 54321, 54322)
+    before = box.snapshot()
+
+    box.succeed(
+        """
+        import pathlib, sys
+        for path in list(pathlib.Path(sys.argv[1], "runs").iterdir()):
+            path.open("a").write("!")
+            path.rename(f"{path}.old")
+        """,
+        team,
+    )
+
+    assert box.snapshot() == before
+
+
+@pytest.mark.parametrize("box", ["namespaces-ordinary"], indirect=True)
+def test_nobody_can_write_to_its_folder_of_another_group(box):
+    """In a user namespace an unmapped group looks like that user's own."""
+    if not box.ordinary:
+        pytest.skip("needs root, to give files to another owner")
+    box.user = 65534
+    (box.cwd / "out").mkdir()
+    os.chown(box.cwd / "out", box.user, 54322)
+
+    box.succeed("open('out/new', 'w')")
+
+
 def test_a_mount_beneath_the_working_folder_is_seen_and_spared(box):
     point = box.cwd / "data, mounted"
     point.mkdir()

@@ -19,6 +19,7 @@ KERNEL_FOLDERS = ("/proc", "/sys", "/dev")
 _WITHOUT_SOCKETS = ("vfat", "exfat", "squashfs", "iso9660", "proc", "sysfs", "rpc_pipefs")
 # A job has no files of its own in the mounts here, such as the EFI partition or a desktop's.
 _SYSTEM_FOLDERS = ("/boot", "/efi", "/run", "/snap", "/var/lib", "/var/snap", "/usr/lib/wsl")
+_TEMPORARY = ("/tmp", "/var/tmp")
 _MOST_OVERLAYS = 200  # Past this, folders that the job has no known use for are read-only.
 _MOST_ENTRIES_SEARCHED = 2000
 _MOST_COPIED_BYTES = 64 * 2**20
@@ -40,11 +41,14 @@ class OverlayTree:
         self._copied_bytes = 0
         self._wanted = _likely_written(spec)
         # Copying up a file of an unmapped owner or group fails, so these are copied beforehand.
-        self._seeds = [] if privileged else self._wanted + _foreign_beneath(spec.cwd)
+        shared, self._seeds_suffice = ([], True) if privileged else _shared_files(spec)
+        self._seeds = [] if privileged else self._wanted + shared
 
     def build(self) -> None:
         os.makedirs(self.root)
         mounts.bind(self.root, self.root)  # pivot_root wants a mount point.
+        if not (self._seeds_suffice or self._lenient):
+            raise OSError(errno.EOVERFLOW, "the job may change files of another owner or group")
         self._show("/")
 
     def _show(self, folder: str) -> None:
@@ -193,27 +197,60 @@ class OverlayTree:
 
 def _likely_written(spec: JobSpec) -> list[str]:
     """The usual places, and the paths in the job's arguments and environment."""
-    words = [word.rpartition("=")[2] for word in spec.command]
-    words += [value for value in spec.env.values() if value.startswith("/") and ":" not in value]
-    words += [spec.cwd, spec.channel, "/tmp", "/var/tmp", spec.env.get("HOME", "") + "/.cache"]
-    return sorted({os.path.realpath(os.path.join(spec.cwd, word)) for word in words})
+    words = [value for value in spec.env.values() if value.startswith("/") and ":" not in value]
+    words += [spec.channel, *_TEMPORARY, spec.env.get("HOME", "") + "/.cache"]
+    return sorted({os.path.realpath(os.path.join(spec.cwd, w)) for w in words} | _named(spec))
 
 
-def _foreign_beneath(top: str) -> list[str]:
-    """What the user may write to near the top of a folder, but shares with another owner."""
-    found, folders, left = [], [top], _MOST_ENTRIES_SEARCHED
-    for folder in folders:
-        for entry in entries(folder, most=min(left, _MOST_ENTRIES_SEARCHED // 4)):
-            left -= 1
-            with suppress(OSError):
-                status = entry.stat(follow_symlinks=False)
-                if _is_foreign(status) and os.access(entry.path, os.W_OK):
-                    found.append(entry.path)
-                if stat.S_ISDIR(status.st_mode):
-                    folders.append(entry.path)
-        if left <= 0:
-            break
-    return found
+def _named(spec: JobSpec) -> set[str]:
+    """The working folder, and each argument taken as a path."""
+    words = ["", *(word.rpartition("=")[2] for word in spec.command)]
+    return {os.path.realpath(os.path.join(spec.cwd, word)) for word in words}
+
+
+def _shared_files(spec: JobSpec) -> tuple[list[str], bool]:
+    """What the job may write to but shares with another owner or group, as in a team's folder,
+    and whether copying that beforehand is enough."""
+    found: dict[str, os.stat_result] = {}
+    suffice = not _looks_unmapped()
+    others = sorted(filter(os.path.lexists, _named(spec) - {spec.cwd, "/", *_TEMPORARY}))
+    for top in (spec.cwd, *others):
+        shares = 1 if top == spec.cwd else len(others)
+        shared, whole = _shared_beneath(top, max(_MOST_ENTRIES_SEARCHED // shares, 1))
+        found |= shared
+        suffice &= whole or not shared
+    sizes = [status.st_size for status in found.values() if stat.S_ISREG(status.st_mode)]
+    fit = max(sizes, default=0) <= SMALL_FILE_BYTES and sum(sizes) <= _MOST_COPIED_BYTES
+    return list(found), suffice and fit
+
+
+def _shared_beneath(top: str, most_entries: int) -> tuple[dict[str, os.stat_result], bool]:
+    """Searches near the top only, and tells whether that was all."""
+    found, paths, whole = {}, [top], True
+    for path in paths:
+        with suppress(OSError):
+            status = os.lstat(path)
+            is_folder = stat.S_ISDIR(status.st_mode)
+            copyable = is_folder or stat.S_ISREG(status.st_mode)
+            # Anyone may write to a temporary folder, but not to what it holds.
+            foreign = copyable and _is_foreign(status) and path not in _TEMPORARY
+            if foreign and os.access(path, os.W_OK):
+                found[path] = status
+            if is_folder and not any(is_within(path, other) for other in KERNEL_FOLDERS):
+                most = min(most_entries - len(paths), _MOST_ENTRIES_SEARCHED // 4)
+                inside = entries(path, most=most + 1)
+                whole &= len(inside) <= most
+                paths += [entry.path for entry in inside[:most]]
+    return found, whole
+
+
+def _looks_unmapped() -> bool:
+    """Unmapped owners show as `nobody`, so that user can't tell its files from theirs."""
+    for kind, own in (("uid", os.geteuid()), ("gid", os.getegid())):
+        with suppress(OSError), open(f"/proc/sys/kernel/overflow{kind}") as file:
+            if int(file.read()) == own:
+                return True
+    return False
 
 
 def _is_foreign(status: os.stat_result) -> bool:
