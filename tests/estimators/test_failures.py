@@ -10,7 +10,7 @@ LOOP = "for step in range(6000):\n    time.sleep(0.01)\n"
 
 
 def test_an_assertion_on_results_is_passed_over(predict):
-    answer = predict("x = 1\n" + LOOP + "    x *= 2\nassert x == 2**6000")
+    answer = predict("x = 1\n" + LOOP + "    x = x * 3 % 1009\nassert x == pow(3, 6000, 1009)")
 
     assert answer.is_about(60)
     assert "assertion_waived" in answer.codes

@@ -132,14 +132,18 @@ def project(spans: Sequence[Span], gaps: Sequence[Gap], shape: Shape) -> Project
     cost = under = over = 0.0
     for gap in _split(gaps, flips):
         own = stretches.get(bisect_right(flips, gap.start), [])
-        curve = _curve(_plain(own, periodics) or _plain(samples, periodics) or samples)
+        usual = _plain(own, periodics) or _plain(samples, periodics) or samples
+        curve = _curve(later := _after_switch(usual))
         plain = curve.cost(*gap)
+        # A step after a jump may have come of the place, and then this gap is as its neighbours.
+        rival = _curve(usual).cost(*gap) if _is_doubtful(usual, later, gaps) else plain
+        lower = plain * max(plain / max(rival, plain / 100, 1e-12) - 1, 0)  # as a ratio
         extras = [(b.fires(*gap), extra) for b, extra in _extras(own, samples, periodics, curve)]
         gap_cost = max(plain + sum(count * extra.cost for count, extra in extras), 0.0)
         error = sum(count * extra.error for count, extra in extras)
         cost += gap_cost
-        under += math.hypot(min(plain, gap_cost) * curve.under, error)
-        over += math.hypot(plain * curve.over, error)
+        under += math.hypot(min(plain, gap_cost) * curve.under, error, lower)
+        over += math.hypot(plain * curve.over, error, max(rival - plain, 0))
     return Projection(cost, under, over)
 
 
@@ -244,7 +248,6 @@ def _extras(
 
 
 def _curve(spans: list[Span]) -> _Curve:
-    spans = _after_switch(spans)
     steady = _without_pause(spans)
     mean = mean_rate(steady)
     if mean <= 0:
@@ -308,6 +311,13 @@ def _after_switch(spans: list[Span]) -> list[Span]:
             if apart > 0 and max(after) < SWITCH_RATIO * min(after):
                 return spans[n + 1 :]
     return spans
+
+
+def _is_doubtful(spans: list[Span], later: list[Span], gaps: Sequence[Gap]) -> bool:
+    """The cost rose after a jump, or fell with no jump to follow and confirm a warm-up's end."""
+    if len(later) == len(spans) or later[0].start < gaps[0].start:
+        return False
+    return later[0].start > gaps[-1].start or mean_rate(later) > mean_rate(spans[: -len(later)])
 
 
 def _without_pause(spans: list[Span]) -> list[Span]:

@@ -38,7 +38,8 @@ LEAST_FILE_BYTES = 32 * 8192
 LEAST_FILTERED = 200  # items, before the share that passes a filter is trusted
 MOST_LISTING_S = 5.0
 _CONTAINERS = (list, tuple, range, set, dict, str)
-_ONE_FOR_SOME = {"filter", "filterfalse", "groupby", "batched", "starmap", "accumulate", "pairwise"}
+_ONE_FOR_SOME = {"filter", "filterfalse", "groupby"}
+_AT_A_FIXED_RATE = {"batched", "starmap", "accumulate", "pairwise"}
 _IN_MEMORY = ("list_", "tuple_", "str_", "bytes", "dict_", "set_", "odict_", "_deque", "reversed")
 
 
@@ -76,9 +77,12 @@ def _inspect(iterator: Any, depth: int) -> Source | None:
         return ZipSource(iterator, [find_source(part, None, depth) for part in parts])
     if kind is GeneratorType:
         return _listing(iterator) or _generator(iterator, depth)
-    if kind.__module__ in ("builtins", "itertools") and kind.__name__ in _ONE_FOR_SOME:
+    if kind.__module__ in ("builtins", "itertools") and (
+        kind.__name__ in _ONE_FOR_SOME | _AT_A_FIXED_RATE
+    ):
         inner = [part for part in gc.get_referents(iterator) if isinstance(part, Iterator)]
-        return RatioSource(find_source(inner[0], None, depth), LEAST_FILTERED)
+        least = LEAST_FILTERED if kind.__name__ in _ONE_FOR_SOME else 1
+        return RatioSource(find_source(inner[0], None, depth), least)
     if kind.__module__ == "itertools":
         return _itertool(iterator, depth)
     if _is_loader(iterator):

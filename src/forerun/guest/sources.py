@@ -14,6 +14,7 @@ from typing import Any
 from .costs import PeriodicBranch
 from .native import set_enumerate_count
 
+LEAST_ONE_FOR_ONE = 12  # items that all pass a filter, before the rest are taken to
 FEW_ITEMS = 64
 LEAST_BUFFERS = 6  # read before an offset's pace is trusted
 MOST_CONSUMED = 200_000_000  # about two seconds of counting
@@ -283,7 +284,7 @@ class RatioSource(Source):
         self.inner, self.least_units = inner, least_units
         self.endless, self.loads = inner.endless, inner.loads
         self.first: tuple[int, int] | None = None
-        self.units_per_item = 0.0
+        self.units_per_item, self.has_skipped = 0.0, False
 
     def look(self, position: int) -> None:
         self.inner.look(position)
@@ -294,8 +295,11 @@ class RatioSource(Source):
         elif left is not None:
             self.first = self.first or (position, left)
             items, units = position - self.first[0], self.first[1] - left
-            if items and (units == items or units >= self.least_units):
+            is_one_for_one = units == items >= min(self.least_units, LEAST_ONE_FOR_ONE)
+            if items and (is_one_for_one or units >= self.least_units or self.has_skipped):
                 self.units_per_item = units / items
+            elif items:
+                self.units_per_item = 0.0  # A filter let its first items through by chance.
 
     def left(self) -> int | None:
         left = self.inner.left()
@@ -310,6 +314,7 @@ class RatioSource(Source):
 
     def skip(self, count: int) -> None:
         if self.units_per_item or self.endless:
+            self.has_skipped = True
             self.inner.skip(int(count * (self.units_per_item or 1) + 1e-6))
 
 

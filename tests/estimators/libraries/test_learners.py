@@ -19,7 +19,7 @@ def leapt(answer, iterations):
         ("neural_network.MLPClassifier(max_iter={0}, n_iter_no_change={0})", "n_iter_", 20000),
         ("ensemble.RandomForestClassifier({}, n_jobs=2)", "estimators_.__len__()", 3000),
         ("ensemble.GradientBoostingClassifier(n_estimators={})", "n_estimators_", 8000),
-        ("ensemble.HistGradientBoostingClassifier(max_iter={})", "n_iter_", 30000),
+        ("ensemble.HistGradientBoostingClassifier(max_iter={})", "n_iter_", 300000),
     ],
 )
 def test_a_model_is_whole_after_its_fit(predict, model, size, count):
