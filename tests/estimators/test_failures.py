@@ -10,7 +10,10 @@ LOOP = "for step in range(6000):\n    time.sleep(0.01)\n"
 
 
 def test_an_assertion_on_results_is_passed_over(predict):
-    answer = predict("x = 1\n" + LOOP + "    x = x * 3 % 1009\nassert x == pow(3, 6000, 1009)")
+    draws = "import random\nrandom.seed(1)\nlast = [random.random() for _ in range(6000)][-1]\n"
+    answer = predict(
+        draws + "random.seed(1)\n" + LOOP + "    x = random.random()\nassert x == last"
+    )
 
     assert answer.is_about(60)
     assert "assertion_waived" in answer.codes

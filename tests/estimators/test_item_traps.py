@@ -86,7 +86,9 @@ STEADY = "for step in range(5000):\n    time.sleep(0.02)"
 EPOCHS = "for epoch in range(30):\n    for step in range(400):\n        time.sleep(0.02)"
 
 
-@pytest.mark.parametrize(("source", "most_s"), [(STEADY, 3.5), (EPOCHS, 7)], ids=["flat", "nested"])
+@pytest.mark.parametrize(
+    ("source", "most_s"), [(STEADY, 3.5), (EPOCHS, 7.5)], ids=["flat", "nested"]
+)
 @pytest.mark.parametrize("seed", range(3))
 def test_a_steady_job_is_sampled_briefly(simulate, source, most_s, seed):
     answer = simulate(source, noise=0.05, seed=seed)

@@ -170,7 +170,8 @@ class Loader(Source):
 
     def room(self) -> float:
         fetching = getattr(self.iterator, "_send_idx", 0) - getattr(self.iterator, "_rcvd_idx", 0)
-        return self.left() - int(fetching) - 2 * self.ahead
+        # The sampler keeps its last batch, which may be partial, for after those being fetched.
+        return self.left() - int(fetching) - bool(fetching) - 2 * self.ahead
 
     def skip(self, count: int) -> None:
         consume(self.iterator._sampler_iter, count)

@@ -6,7 +6,7 @@ from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, cached_property
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
@@ -129,6 +129,13 @@ class _Timeline:
         self.starts_s = cache(self._starts_s)
         self.started_by_tasks = cache(self._started_by_tasks)
         self.claimed: set[ProcessRun] = set()
+
+    @cached_property
+    def trendless(self) -> "_Timeline":
+        """The same run as the guest's clock counts it."""
+        plain = _Timeline(self.samples, self.ended_s, self.with_pending, self.to_bounds)
+        plain.trends = cache(lambda *_: {})
+        return plain
 
     def together(self, processes: Iterable[ProcessRun]) -> Tally:
         """Processes in turn add up. Of those side by side, the last to finish counts."""
@@ -261,7 +268,7 @@ class _Timeline:
 
     def _trends_in_tasks(self, process: ProcessRun, pool: LoopRun, batch: PoolRun) -> Tally:
         """A task is timed by the guest's clock, which extends no trend."""
-        found = Tally()
+        found, timed_s = Tally(), 0.0
         for worker in Trace([process]).processes():
             inner = {x for loop in worker.all_loops() if loop.in_task for x in loop.inner}
             for loop in worker.all_loops():
@@ -272,9 +279,10 @@ class _Timeline:
                     and not pool.in_task
                 ):
                     found.add(self.loop(worker, loop))
+                    timed_s += self.trendless.loop(worker, loop).extra.wall_s
         scale, their = batch.work_s / max(batch.ran_s, 1e-9), found.extra
         extra = Cost(
-            wall_s=their.trend_s * scale,
+            wall_s=(their.wall_s - timed_s) * scale,
             trend_s=their.trend_s * scale,
             trend_under_s=their.trend_under_s * scale,
             trend_over_s=their.trend_over_s * scale,
