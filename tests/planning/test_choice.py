@@ -42,6 +42,80 @@ def test_the_least_level_that_meets_the_deadline_is_checked_and_chosen(site, for
     assert 1.1 * GIB < plan.memory_bytes < 1.12 * GIB
 
 
+@pytest.fixture
+def planned(site, forecast):
+    """A command's plan, and the limits that were tried for it."""
+
+    def plan(free, truth, deadline_s, cores=2, known=None):
+        tried = []
+        machine = site(free, lambda n: tried.append(n) or truth(n), cores=cores)
+        found = choose([replace(machine, recall=(known or {}).get)], Goal(deadline_s=deadline_s))
+        assert "unchecked" not in [notice.code for notice in found.warnings]
+        assert truth(found.cpus)[0] <= deadline_s
+        return found, tried
+
+    return plan
+
+
+@pytest.mark.parametrize("deadline_s", [120, 170, 400, 5000])
+def test_one_busy_thread_needs_no_check(planned, forecast, deadline_s):
+    def truth(cpus):  # Throttling costs a tenth.
+        return (100 if cpus >= 1 else 110 / cpus), min(cpus, 1)
+
+    plan, tried = planned(forecast(100), truth, deadline_s)
+
+    assert not tried and not plan.checked
+    assert plan.cpus <= max(1.3 * 100 / deadline_s, 0.1)
+
+
+@pytest.mark.parametrize(("deadline_s", "checks"), [(120, 0), (150, 1), (250, 1), (900, 1)])
+@pytest.mark.parametrize("one_thread_s", [130, 200, 260])
+def test_a_threaded_job_gets_one_check_and_none_below_a_core(
+    planned, forecast, deadline_s, checks, one_thread_s
+):
+    def truth(cpus):
+        return (100, 2) if cpus == 2 else (one_thread_s / min(cpus, 1), min(cpus, 1))
+
+    _, tried = planned(forecast(100, 2), truth, deadline_s)
+
+    assert len(tried) <= checks and min(tried, default=1) >= 1
+
+
+def test_threads_that_ignore_the_plans_count_get_room_to_spin(planned, forecast):
+    def truth(cpus):
+        return 200 / cpus * (1.4 if cpus < 1 else 1), cpus
+
+    assert len(planned(forecast(100, 2), truth, 900)[1]) == 1
+
+
+def test_workers_that_wait_are_checked_though_they_use_little(planned, forecast):
+    plan, tried = planned(forecast(100, 0.2), lambda n: (200 / max(n // 1, 1), 0.1), 150)
+
+    assert plan.cpus == 2 and tried
+
+
+def test_a_busy_machine_hides_threads_so_the_job_is_checked(planned, forecast):
+    busy = forecast(100, warnings=(Notice("machine_busy", ""),))
+
+    assert planned(busy, lambda n: (100 / min(n, 1), min(n, 1)), 400)[1]
+
+
+def test_a_real_run_under_the_limit_corrects_a_plan_that_needs_no_check(planned, forecast):
+    first, _ = planned(forecast(100), lambda n: (100 / n, n), 400)
+    cpus = first.cpus
+    ran = forecast(200 / cpus, cpus, limits=Limits(cpus=cpus), evidence=Evidence(real_runs=1))
+
+    plan, tried = planned(forecast(100), lambda n: (200 / n, n), 400, known={cpus: ran})
+
+    assert not tried and plan.cpus > 1.8 * cpus
+
+
+def test_many_threads_that_gain_nothing_are_still_found_out(planned, forecast):
+    plan, _ = planned(forecast(100, 16), lambda n: (100 * max(4 / n, 1), n), 125, cores=16)
+
+    assert plan.cpus == 4
+
+
 def test_an_early_stop_meets_the_deadline_and_its_cap_sets_the_time_limit(site, forecast):
     stop = EarlyStop(where="train.py:9", likely_s=40, cap_s=forecast(1300).wall_s)
 

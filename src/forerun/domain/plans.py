@@ -38,6 +38,7 @@ class Option:
     cost: float | None
     fits: bool
     checked: bool  # the job was tried under this very limit
+    follows: bool = False  # or at least with the threads that it has under this limit
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -40,13 +40,9 @@ def under_quota(forecast: Forecast, cpus: float, measured_s: Mapping[float, floa
         misses = {q: t_s / wall.value / slowdown(forecast, q) for q, t_s in measured_s.items()}
         ratio *= _between({max(forecast.peak_cpu_cores or 0, cpus): 1.0} | misses, cpus)
         ratio = max(ratio, 1.0)
-    wall = times(wall, ratio)
-    felt = min(2 * (ratio - 1), 1)
     down = THROTTLE_REACH if forecast.evidence.cpu_curve else THREADED_REACH
     up = THREADED_REACH if threaded and not measured_s else down
-    wall = Estimate(
-        value=wall.value, low=wall.low / down**felt, high=wall.high and wall.high * up**felt
-    )
+    wall = with_reach(times(wall, ratio), ratio, down, up)
     cores, busy = forecast.cpu_cores and forecast.cpu_cores.value, forecast.gpu_fraction
     return replace(
         forecast,
@@ -56,6 +52,12 @@ def under_quota(forecast: Forecast, cpus: float, measured_s: Mapping[float, floa
         gpu_fraction=busy and times(busy, 1 / ratio),
         phases=tuple(stretched(phase, ratio) for phase in forecast.phases),
     )
+
+
+def with_reach(wall: Estimate, ratio: float, down: float, up: float) -> Estimate:
+    """Wider by up to these factors, as far as a quota that slows the job by `ratio` is felt."""
+    felt = min(2 * (ratio - 1), 1)
+    return replace(wall, low=wall.low / down**felt, high=wall.high and wall.high * up**felt)
 
 
 def _between(ratios: Mapping[float, float], cpus: float) -> float:

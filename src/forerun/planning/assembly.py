@@ -23,13 +23,14 @@ def assemble(
     *,
     checked: bool,
     notices: Sequence[Notice],
+    follows: bool = False,
     options: tuple[Option, ...] = (),
     steps: tuple[StepTimes, ...] = (),
 ) -> Plan:
     """`forecast` is the job's under that limit. The planner adds the variables and the text."""
     forecast = with_cap_to_scale(without_trait(forecast, Trait.PLANNED))
     memory_bytes, warnings = needs.memory_for(forecast, goal, machine)
-    if not checked and not machine.keeps_cores:
+    if not (checked or follows) and not machine.keeps_cores:
         message = (
             f"The job was not tried on {cpus:g} cores of {machine.name}. Threads "
             "beyond a limit can make it far slower than is worked out here."

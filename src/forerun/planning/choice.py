@@ -11,10 +11,11 @@ from forerun.domain.plans import Option, Plan
 from forerun.domain.units import format_duration
 from forerun.planning import needs
 from forerun.planning.assembly import assemble, gpus_for, require_own_limits
-from forerun.planning.curve import Curve
+from forerun.planning.curve import ROOMY_CORE, Curve
 from forerun.planning.goal import CandidateMachine, Goal
 
-MOST_CHECKS = 5
+MOST_CHECKS = 5  # One is the rule. Another follows a miss, or a check that halved the cores.
+MOST_RECALLS = 4
 SAME_COST = 1.03
 NO_SLOWER = 1.15  # With no deadline, the job keeps about its full speed.
 WORTH_A_CHECK = 0.92  # of the cores of a level that has passed its own
@@ -27,6 +28,7 @@ class _Candidate:
     curve: Curve
     levels: list[float]
     notices: list[Notice] = field(default_factory=list)
+    asked: set[float] = field(default_factory=set)  # levels that the history was asked about
 
 
 def choose(machines: Sequence[CandidateMachine], goal: Goal) -> Plan:
@@ -74,18 +76,35 @@ class _Search:
             require_own_limits(free, goal)
         needs.memory_for(free, goal, machine)
         may_check = machine.check is not None and free.wall_s.value is not None
-        return _Candidate(machine, Curve(free, to_be_checked=may_check), levels)
+        cores = machine.cores if may_check and machine.recall else None
+        return _Candidate(machine, Curve(free, to_be_checked=may_check, cores=cores), levels)
 
     def plan(self) -> Plan:
         for _ in range(MOST_CHECKS):
+            self._recall()
             if not (wanted := self._next_check(self._options())):
                 break
             self._check(self._candidates[wanted.machine], wanted.cpus)
         options = self._options()
         if not (fitting := [option for option in options if option.fits]):
             raise self._nearest(options)
-        proven = [o for o in fitting if o.checked or not self._can_check(o)]
+        proven = [o for o in fitting if o.follows or not self._can_check(o)]
         return self._planned(self._best(proven or fitting), options)
+
+    def _recall(self) -> None:
+        """What the history has under the best limit costs nothing, and may be a real run."""
+        for _ in range(MOST_RECALLS):
+            if not (fitting := [option for option in self._options() if option.fits]):
+                return
+            best = self._best(fitting)
+            candidate = self._candidates[best.machine]
+            recall = candidate.machine.recall
+            if not recall or not self._can_check(best) or best.cpus in candidate.asked:
+                return
+            candidate.asked.add(best.cpus)
+            if not (found := recall(best.cpus)):
+                return
+            self._learn(candidate, best.cpus, found)
 
     def _next_check(self, options: list[Option]) -> Option | None:
         if not (fitting := [option for option in options if option.fits]):
@@ -94,15 +113,16 @@ class _Search:
             close = (near.wall_s.value or math.inf) <= (self._goal.deadline_s or math.inf)
             curve = self._candidates[near.machine].curve
             close |= not curve.checks and _is_doubtful(curve.free)
-            return near if close and not near.checked and self._can_check(near) else None
+            tried = near.checked or (bool(curve.checks) and near.follows)
+            return near if close and not tried and self._can_check(near) else None
         best = self._best(fitting)
         if not self._can_check(best):
             return None
         own = [o for o in options if o.machine == best.machine]
-        if not (passed := [o for o in own if o.fits and o.checked]):
+        if not (passed := [o for o in own if o.fits and o.follows]):
             return best
         proven = self._best(passed)
-        if not best.checked and not WORTH_A_CHECK < best.cpus / proven.cpus < 1 / WORTH_A_CHECK:
+        if not best.follows and not WORTH_A_CHECK < best.cpus / proven.cpus < 1 / WORTH_A_CHECK:
             return best
         lower = [o for o in own if o.cpus <= proven.cpus / 2]
         untried = not any(o.checked and o.cpus < proven.cpus for o in own)
@@ -113,7 +133,14 @@ class _Search:
 
     def _check(self, candidate: _Candidate, cpus: float) -> None:
         assert candidate.machine.check
-        found, expected = candidate.machine.check(cpus), candidate.curve.at(cpus).wall_s
+        if candidate.machine.recall and cpus < 1:
+            # Under a part of a core the job's start alone would outlast a whole probe.
+            cpus = max(min(ROOMY_CORE, candidate.machine.cores), cpus)
+        self._learn(candidate, cpus, candidate.machine.check(cpus))
+
+    def _learn(self, candidate: _Candidate, cpus: float, found: Forecast | None) -> None:
+        candidate.asked.add(cpus)
+        expected = candidate.curve.at(cpus).wall_s
         if found is None:
             candidate.curve.to_be_checked = False
             message = f"No time was left to try {cpus:g} cores. Raise the setting total_budget."
@@ -154,6 +181,7 @@ class _Search:
                 cost=price.of(wall.value or wall.low, cpus, memory_bytes, gpus) if price else None,
                 fits=fits,
                 checked=cpus in candidate.curve.checks,
+                follows=candidate.curve.follows(cpus),
             )
             for (cpus, wall), fits in zip(walls.items(), meets, strict=True)
         ]
@@ -206,6 +234,7 @@ class _Search:
             chosen.cpus,
             candidate.curve.at(chosen.cpus),
             checked=chosen.checked,
+            follows=chosen.follows,
             notices=(*candidate.notices, *self._left_out),
             options=self._shown(options, chosen),
         )

@@ -59,6 +59,8 @@ class CandidateMachine:
     free: Forecast  # with no CPU limit
     keeps_cores: bool = False  # The job gets them all.
     check: Callable[[float], Forecast | None] | None = None  # None from it: no time is left
+    # What the history has under a limit. With it, a level that follows from a probe is not tried.
+    recall: Callable[[float], Forecast | None] | None = None
 
 
 def z_of(risk: float) -> float:

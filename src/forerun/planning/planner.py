@@ -86,9 +86,21 @@ def _machines(request: ForecastRequest, goal: Goal, engine: Engine) -> list[Cand
             return None
         return engine.forecast(replace(request.on_cores(cpus), exact=True))
 
+    def recall(cpus: float) -> Forecast | None:
+        if request.options.fresh or request.options.method not in ("auto", "recall"):
+            return None
+        limited = request.on_cores(cpus).with_options(method="recall")
+        try:
+            return engine.forecast(replace(limited, exact=True))
+        except ForerunError as error:
+            if error.code != "not_known":
+                raise
+            return None
+
     def candidate(name: str) -> CandidateMachine:
         if name == here:
-            return replace(_this_machine(free), check=check if request.options.check else None)
+            ours = _this_machine(free)
+            return replace(ours, check=check, recall=recall) if request.options.check else ours
         from forerun.engine.cross_machine import forecast_on
 
         there = forecast_on(name, request, lambda _: free)

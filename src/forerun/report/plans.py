@@ -24,6 +24,8 @@ def plan_text(plan: Plan, stream: TextIO, system: str | None = None) -> str:
         figures.add_row(label, figure)
     forecast = plan.forecast
     tried = "checked under this CPU limit" if plan.checked else "not checked"
+    if any(o.follows and (o.machine, o.cpus) == (plan.machine, plan.cpus) for o in plan.options):
+        tried = tried if plan.checked else "worked out from a probe with as many threads"
     table = _cards(plan) if plan.cards else _steps(plan.steps) if plan.steps else _trade_off(plan)
     parts = [figures, "", table, ""]
     parts += [Text(f"Price of {x.card}: {x.price_source}.") for x in plan.cards if x.price_source]
