@@ -17,6 +17,9 @@ from forerun.domain.secrets import MASK, Scrubber
         ["job", '{"apiKey": "s3cr"}'],
         ["mysqldump", "-ps3cr"],
         ["job", "sk-s3cr0123456789abcdef"],
+        ["job", "--accountKey", "s3cr"],
+        ["job", "AccountName=a;AccountKey=s3cr==;"],
+        ["env", "DB_PASSWORD_REPLICA=s3cr", "OPENAI_API_KEY_2=s3cr", "HF_TOKEN_WRITE=s3cr", "job"],
     ],
 )
 def test_secrets_are_masked(command):
@@ -25,6 +28,7 @@ def test_secrets_are_masked(command):
 
 def test_ordinary_words_stay():
     command = ("train.py", "--max-tokens", "512", "--tokenizer=bert", "--passes", "3", "a/b.csv")
+    command += ("--token-limit", "9", "KEY_SIZE=4", "--password-length=8", "--monkey", "yes")
 
     assert Scrubber(command, {"PWD": "a/b.csv"}).words() == command
 
@@ -34,6 +38,10 @@ def test_ordinary_words_stay():
     [
         'password: str = "s3cr"',
         'connect(password=b"s3cr")',
+        'connect(password=\n    "s3cr")',
+        'TOKEN = (\n    "s3cr"\n    "s3cr, more"\n)',
+        'API_KEYS = ["s3cr", "s3cr2"]',
+        'privateKey = "s3cr"',
         'for row in fetch(url, auth=("me", "s3cr")):',
         'key = os.environ.get("API_KEY", "s3cr")',
         'parser.add_argument("--token", type=str, default="s3cr")',

@@ -11,10 +11,15 @@ T = TypeVar("T")
 
 MASK = "***"
 _SHORTEST = 6  # A shorter value would match all over, so it is masked only where it stands.
+# These mark a secret whatever follows them, unless that is a setting, as in `password_length`.
+_PLAINLY = r"(?:passw(?:or)?d|passphrase|(?:api|access|private)[_-]?key)s?"
+_SETTING = r"(?:file|path|dir|len|length|size|count|stdin)(?![a-z])"
+# After any other name, only a number or a stage, since `token_limit` and `key_size` are no secrets.
+_VARIANT = r"(?:[_-]?v?\d{1,3}|[_-](?:prod|production|dev|test|staging|live|old|new|read|write))?"
 _NAME = (
-    r"(?:[\w.-]{0,60}(?:passw(?:or)?d|passphrase|secrets?|token|credentials?|apikey|accesskey"
-    r"|authorization|cookie|signature|secret[_-]\w{1,30})"
-    r"|(?:[\w.-]{0,60}[_.-])?(?:pass|pwd|pw|key|auth|pat|dsn|sig))"
+    rf"(?:[\w.-]{{0,60}}(?:{_PLAINLY}(?:[_-](?!{_SETTING})\w{{1,30}})?|secrets?|token|credentials?"
+    r"|authorization|cookie|signature|secret[_-]\w{1,30}|(?-i:[a-z](?:Key|Pass|Pwd)))"
+    rf"|(?:[\w.-]{{0,60}}[_.-])?(?:pass|pwd|pw|key|auth|pat|dsn|sig)){_VARIANT}"
 )
 _SECRET_NAME = re.compile(_NAME, re.IGNORECASE)
 # The closing quote may be gone from a line that was cut short.
@@ -33,6 +38,9 @@ _PATTERNS = (
     rf"(?<![\w.-]){_NAME}[ \t]*:[ \t]*[\w.\[\]| ]{{1,40}}=[ \t]*({_QUOTED})",
     rf"auth[ \t]*[=(][ \t]*\(?[^,()\n]{{1,200}},[ \t]*({_QUOTED})",
     rf"\([\"']-*{_NAME}[\"'],[ \t]*(?:[^()\n]{{0,100}}default=)?({_QUOTED})",
+    # A value on the next line, and values in brackets.
+    rf"(?<![\w.-]){_NAME}[\"']?\]?[ \t]*[=:][ \t]*\\?\n\s*({_QUOTED})",
+    rf"(?<![\w.-]){_NAME}[\"']?\]?[ \t]*[=:][ \t]*[(\[]\s*({_QUOTED}(?:[\s,]*{_QUOTED})*)",
     rf"(?<![\w.-])(?!{_SORT_KEY})-*{_NAME}[\"']?\]?[ \t]*[=:][ \t]*"
     rf"(?!bearer |basic |=){_VALUE}",
     rf"(?<![\w.-])--?{_NAME}[ \t]+(?!-){_VALUE}",
