@@ -1,6 +1,7 @@
 """No output replaces the history, or one of the command's inputs."""
 
 import json
+import os
 import subprocess
 import sys
 
@@ -78,3 +79,25 @@ def test_a_full_output_gets_a_message(words):
 
     assert result.returncode == 1
     assert result.stderr == "forerun: Can't write the output: No space left on device.\n"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
+def test_an_output_that_is_a_link_or_a_stream_is_written_through(forerun, home, tmp_path):
+    """These links are made like /dev/stdout, which a failing test as root would destroy."""
+    forerun("history", "list")
+    (private := tmp_path / "private").touch(mode=0o600)
+    (tmp_path / "link").symlink_to(private)
+    (stdout := tmp_path / "stdout").symlink_to("/proc/self/fd/1")
+    exported = forerun("history", "export").stdout
+
+    forerun("history", "export", tmp_path / "link")
+    piped = forerun("history", "export", stdout).stdout
+    with (tmp_path / "log").open("a") as log:
+        print("earlier", file=log, flush=True)
+        words = [sys.executable, "-m", "forerun", "history", "export", stdout]
+        subprocess.run(words, stdout=log, env=os.environ | {"FORERUN_HOME": str(home)}, check=True)
+
+    assert exported and piped == private.read_text() == exported
+    assert private.stat().st_mode & 0o777 == 0o600
+    assert (tmp_path / "log").read_text() == f"earlier\n{exported}"
+    assert stdout.is_symlink()
