@@ -14,7 +14,7 @@ from forerun.domain.plans import Rightsized, WorkflowConfig
 from forerun.history.interface import Selection, last_drift_s
 from forerun.history.store import Store
 from forerun.history.whole_files import write_whole
-from forerun.requests.values import duration_s, named, one_of
+from forerun.requests.values import duration_s, named, one_of, text, whole
 
 MOST_SCORED = 10_000
 
@@ -34,7 +34,7 @@ class History:
 
     def list(self, limit: int = 10_000, **filters: Unpack[Filters]) -> builtins.list[Entry]:
         """The newest first."""
-        return self._newest(_selection(**filters), limit)
+        return self._newest(_selection(**filters), named("limit", whole(0, 10**9), limit))
 
     def show(self, entry_id: str) -> Entry:
         """The start of the id is enough."""
@@ -47,7 +47,7 @@ class History:
         from forerun.history.importers.files import import_files
 
         with Store(self.folder) as store:
-            return import_files(store, [*map(Path, files)], name=name, machine=machine)
+            return import_files(store, _paths(files), name=name, machine=machine)
 
     def import_slurm(
         self,
@@ -108,7 +108,7 @@ class History:
         """A config from Nextflow traces, or a profile from Snakemake benchmarks."""
         from forerun.planning.workflows.configs import workflow_config
 
-        return workflow_config([*map(Path, files)], Path(source))
+        return workflow_config(_paths(files), Path(text("source", source)))
 
     def _newest(self, chosen: Selection, limit: int) -> builtins.list[Entry]:
         with Store(self.folder) as store:
@@ -123,7 +123,7 @@ class History:
     def _whole_ids(self, starts: Sequence[str]) -> tuple[str, ...]:
         found = []
         with Store(self.folder) as store:
-            for start in starts:
+            for start in (text("An id", given) for given in starts):
                 ids = store.ids_from(start.lower()) if start else []
                 if len(ids) != 1 and start not in ids:
                     count = "Several entries have" if ids else "No entry has"
@@ -131,6 +131,10 @@ class History:
                     raise ForerunError("not_known", message)
                 found.append(ids[0])
         return tuple(found)
+
+
+def _paths(files: Sequence[object]) -> list[Path]:
+    return [Path(text("Each file", file)) for file in files]
 
 
 def _selection(

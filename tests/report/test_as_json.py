@@ -1,5 +1,7 @@
 import json
 
+from forerun.domain.forecast import doubted
+from forerun.domain.notices import Code
 from forerun.report.as_json import result_json
 
 
@@ -18,3 +20,10 @@ def test_bytes_are_whole_and_rounded_up(forecast):
 
     assert ram_bytes == {"value": 1210000000, "low": 1190000000, "high": 1330000001}
     assert {type(figure) for figure in ram_bytes.values()} == {int}
+
+
+def test_a_dictionary_holds_only_built_in_types(forecast):
+    (warning,) = doubted(forecast, Code.UNEVEN, "It varies.").as_dict()["warnings"]
+
+    assert warning == {"code": "uneven", "message": "It varies."}
+    assert type(warning["code"]) is str

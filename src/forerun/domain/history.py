@@ -1,16 +1,25 @@
 """What the history holds."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 from forerun.domain.forecast import Estimate, Forecast, Shape
 from forerun.domain.measurement import Measurement
+from forerun.domain.plain import Result, as_plain
 
 # An "answer" came from other entries or an LLM, and is never evidence.
 Kind = Literal["probe", "run", "import", "answer"]
 # After "timeout" the time is a lower bound, and after "out_of_memory" the memory too. A run that
 # was stopped for no fault of its own, such as a requeued one, is a "lower_bound".
 Status = Literal["finished", "failed", "timeout", "out_of_memory", "lower_bound"]
+
+# The fields of an entry that `history list` and `history show` publish. The rest are our own.
+LISTED = (
+    *("id", "kind", "status", "machine", "at_s", "name", "command", "wall_s", "cpu_cores"),
+    *("ram_bytes", "requested_cpus", "requested_bytes", "requested_s", "source", "drift"),
+    *("outdated", "node_bytes", "vram_bytes", "gpu_fraction", "input_bytes"),
+)
+_SHOWN = (*LISTED, "shape", "cwd", "forecast", "measurement", "features")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,6 +70,11 @@ class Entry:
     features: dict[str, str] = field(default_factory=dict)  # a record table's other columns
     outdated: bool = False  # by later drift of its machine; set when listed, never stored
 
+    def as_dict(self) -> dict[str, Any]:
+        """What `history show --json` prints."""
+        plain = as_plain(self)
+        return {"schema": 1, **{key: plain[key] for key in _SHOWN}}
+
 
 def node_need_bytes(run: Entry) -> int | None:
     """The memory that a run held on its fullest node."""
@@ -72,7 +86,7 @@ def node_request_bytes(run: Entry) -> int | None:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Imported:
+class Imported(Result):
     """What became of one file's rows."""
 
     file: str
@@ -85,7 +99,7 @@ class Imported:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Accuracy:
+class Accuracy(Result):
     """How one method's forecasts compared with the real runs that followed."""
 
     method: str

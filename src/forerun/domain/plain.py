@@ -27,8 +27,11 @@ def _plain(value: object, *, in_bytes: bool) -> Any:
         }
     if isinstance(value, list | tuple):
         return [_plain(item, in_bytes=in_bytes) for item in value]
-    if isinstance(value, float) and not math.isfinite(value):
+    # Subclasses, such as a notice's code or NumPy's floats, would trip a writer of YAML.
+    if isinstance(value, str):
+        return str(value)
+    if not isinstance(value, float):
+        return value
+    if not math.isfinite(value):
         return None
-    if isinstance(value, float) and in_bytes:
-        return math.ceil(value)  # Up, so that a safe limit stays safe.
-    return value
+    return math.ceil(value) if in_bytes else float(value)  # Up, so that a safe limit stays safe.

@@ -170,7 +170,7 @@ class Sweep(Result):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Rightsized:
+class Rightsized(Result):
     """One job's requests against its needs. Waste is summed over its runs."""
 
     name: str
@@ -186,7 +186,7 @@ class Rightsized:
 
 
 @dataclass(frozen=True, kw_only=True)
-class WorkflowConfig:
+class WorkflowConfig(Result):
     """Resources for each step of a workflow, as its system reads them."""
 
     system: Literal["nextflow", "snakemake"]

@@ -8,33 +8,26 @@ from typing import Any, TextIO
 from rich.table import Table
 from rich.text import Text
 
-from forerun.domain.history import Accuracy, Entry, Imported
+from forerun.domain.history import LISTED, Accuracy, Entry, Imported
 from forerun.domain.plain import as_plain
 from forerun.domain.units import format_bytes, format_duration
 from forerun.report.forecast import forecast_text
 from forerun.report.terminal import console_for, labelled_rows, rendered
 from forerun.report.text import cores, counted, one_line
 
-_LISTED = (
-    *("id", "kind", "status", "machine", "at_s", "name", "command", "wall_s", "cpu_cores"),
-    *("ram_bytes", "requested_cpus", "requested_bytes", "requested_s", "source", "drift"),
-    *("outdated", "node_bytes", "vram_bytes", "gpu_fraction", "input_bytes"),
-)
-_SHOWN = (*_LISTED, "shape", "cwd", "forecast", "measurement", "features")
 _METHODS = {"runs": "earlier runs", "scaled": "other sizes"}
 
 
 def list_json(found: Sequence[Entry]) -> str:
     rows = [
-        {key: getattr(e, key) for key in _LISTED} | {"shape": e.shape and as_plain(e.shape)}
+        {key: getattr(e, key) for key in LISTED} | {"shape": e.shape and as_plain(e.shape)}
         for e in found
     ]
     return json.dumps({"schema": 1, "entries": rows}, indent=2)
 
 
 def entry_json(entry: Entry) -> str:
-    plain = as_plain(entry)
-    return json.dumps({"schema": 1, **{k: plain[k] for k in _SHOWN}}, indent=2)
+    return json.dumps(entry.as_dict(), indent=2)
 
 
 def list_text(found: Sequence[Entry]) -> str:
