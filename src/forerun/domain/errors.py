@@ -67,5 +67,6 @@ def needing(extra: str, what: str) -> Iterator[None]:
     try:
         yield
     except ImportError as error:
-        message = f"{what} needs {error.name}. Install it: pip install 'forerun[{extra}]'"
+        package = (error.name or "an extra").partition(".")[0]
+        message = f"{what} needs {package}. Install it: pip install 'forerun[{extra}]'"
         raise ForerunError("missing_extra", message) from None

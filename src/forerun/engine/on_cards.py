@@ -60,14 +60,7 @@ def _probe(cards: Sequence[Card], request: ForecastRequest, history: JobHistory)
     since_s, began_s = time.time(), time.monotonic()
     # The limits are those of the card's machine, which this one need not be able to match.
     with Sandbox(request.policy, Limits()) as sandbox:
-        probe = Probe(
-            workload=request.workload,
-            limits=request.limits,
-            policy=request.policy,
-            sandbox=sandbox,
-            began_s=began_s,
-            on_progress=request.on_progress,
-        )
+        probe = Probe.of(request, sandbox, began_s)
         answers = estimate_on(cards, probe)
         probe.distorted = True
     found = []

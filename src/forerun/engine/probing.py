@@ -56,14 +56,7 @@ def probe_once(request: ForecastRequest, context: Context) -> tuple[Forecast, En
     """The estimators that run the job share one sandbox and one budget."""
     history, since_s, began_s = context.history, time.time(), time.monotonic()
     with Sandbox(request.policy, request.limits) as sandbox:
-        probe = Probe(
-            workload=request.workload,
-            limits=request.limits,
-            policy=request.policy,
-            sandbox=sandbox,
-            began_s=began_s,
-            on_progress=request.on_progress,
-        )
+        probe = Probe.of(request, sandbox, began_s)
         names = candidates(request.options.method, probes=True)
         answer = first_answer(names, request, replace(context, running=probe))
     if isinstance(answer, Declined):

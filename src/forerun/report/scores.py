@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable
 from pathlib import Path
 
-from forerun.domain.errors import ForerunError
+from forerun.domain.errors import needing
 from forerun.domain.plain import as_plain
 from forerun.domain.scores import Evaluation, Standing
 
@@ -34,11 +34,8 @@ def scores_text(result: Evaluation) -> str:
 
 def writer(folder: str) -> Callable[[Evaluation], None]:
     """Fails now, rather than after the work."""
-    try:
+    with needing("learn", "Drawing the plots"):
         from forerun.report.plots import draw
-    except ImportError:
-        message = "The plots need matplotlib. Install it: pip install 'forerun[learn]'"
-        raise ForerunError("missing_extra", message) from None
     Path(folder).mkdir(parents=True, exist_ok=True)
 
     def write(result: Evaluation) -> None:

@@ -4,9 +4,11 @@ import platform
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Self
 
 from forerun.domain.forecast import Progress, new_id
 from forerun.domain.workload import Limits, Policy, Workload
+from forerun.requests.request import ForecastRequest
 from forerun.sandbox.session import Sandbox
 from forerun.telemetry.machine import capacity
 
@@ -37,6 +39,17 @@ class Probe:
     on_progress: Callable[[Progress], None] | None
     runs: int = 0
     distorted: bool = False  # some run skipped work or saw a sample, so its results were wrong
+
+    @classmethod
+    def of(cls, request: ForecastRequest, sandbox: Sandbox, began_s: float) -> Self:
+        return cls(
+            workload=request.workload,
+            limits=request.limits,
+            policy=request.policy,
+            sandbox=sandbox,
+            began_s=began_s,
+            on_progress=request.on_progress,
+        )
 
     @property
     def deadline_s(self) -> float:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from forerun.domain.errors import ForerunError, UsageError
+from forerun.domain.errors import ForerunError, UsageError, needing
 from forerun.domain.estimates import RAM_MARGIN, at_least, drifting, mean, safe
 from forerun.domain.forecast import Estimate, Forecast
 from forerun.domain.notices import Code
@@ -55,12 +55,8 @@ def estimate(request: ForecastRequest, context: Context) -> Forecast:
 
 
 def _surrogate() -> Surrogate:
-    try:
+    with needing("arima", "ECVSS"):
         from forerun.estimators.paper.ecvss.arima import project
-    except ImportError:
-        raise ForerunError(
-            "missing_extra", "ECVSS needs statsmodels. Install it: pip install 'forerun[arima]'"
-        ) from None
     return project
 
 
