@@ -174,3 +174,11 @@ def test_a_folder_that_holds_every_file_is_shown_only_under_explain(forecast):
 
     assert re.findall(r"\S+\.py:\d", summary(nested)) == ["train.py:8", "tools/fit.py:3"]
     assert "jobs/train.py:8" in summary(nested, explain=True)
+
+
+def test_no_probe_is_claimed_where_none_was_made(forecast):
+    earlier = replace(forecast.evidence, probes=0)
+    unseen = replace(earlier, observed_s=0.0)
+
+    assert "Confidence high, from an earlier probe." in summary(replace(forecast, evidence=earlier))
+    assert "Confidence high, with no probe." in summary(replace(forecast, evidence=unseen))

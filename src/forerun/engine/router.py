@@ -77,8 +77,8 @@ class Router:
         if derived := self._from_no_quota():
             return derived
         if not candidates(method, probes=True):
-            message = f"{answer.reason} Drop --method {method} to probe it."
-            raise ForerunError("not_known", message.strip())
+            reason = answer.reason or "The job is not of a kind that this method reads."
+            raise ForerunError("not_known", f"{reason} Drop --method {method} to probe it.")
         return self._pending() or self._probe()
 
     def _from_no_quota(self) -> Forecast | None:

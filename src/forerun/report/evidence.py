@@ -31,7 +31,7 @@ def _facts(forecast: Forecast) -> Iterator[tuple[str, str]]:
         yield "Sandbox", evidence.sandbox
         watched = format_duration(evidence.observed_s)
         yield "Probes", f"{evidence.probes}; the one that answered ran the job for {watched}"
-    if not (evidence.steps or evidence.basis):
+    if evidence.observed_s and not (evidence.steps or evidence.basis):
         ran = counted(evidence.iterations_run, "iteration")
         yield "Loops", f"{ran} run, {evidence.iterations_skipped:,} skipped"
     for index, step in enumerate(evidence.steps):

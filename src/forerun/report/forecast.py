@@ -145,10 +145,13 @@ def _confidence(forecast: Forecast) -> Text:
         "rag": f", from an LLM with {basis}.",
         "zero-shot": ", from an LLM.",
     }
+    # A probe that is still going on in the background answers with what an earlier one saw.
+    unprobed = ", from an earlier probe." if forecast.evidence.observed_s else ", with no probe."
+    usual = f", from a probe of {cost}." if forecast.evidence.probes else unprobed
     return Text.assemble(
         ("Confidence ", "bold"),
         (forecast.confidence, _CONFIDENCE_STYLES[forecast.confidence]),
-        origins.get(forecast.method, f", from a probe of {cost}."),
+        origins.get(forecast.method, usual),
     )
 
 
