@@ -105,6 +105,7 @@ class Audit(NamedTuple):
     read_back: list[str]  # those that the loop itself goes through
     read_later: list[str]  # those that the job uses after it
     sizes: Sequence[Any] | None  # a `costs.ItemSizes`
+    later_error: float = 0.0  # of the size of what later code uses, as a share
 
 
 class Added(NamedTuple):

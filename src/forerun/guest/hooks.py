@@ -14,7 +14,7 @@ from time import monotonic
 from typing import Any
 
 from . import callees, copies, growth, workers
-from .iterator_kinds import find_source, in_pieces, length_of
+from .iterator_kinds import find_source, in_pieces, length_of, walk_arguments, walked_again
 from .job_time import JobTime
 from .loop import HandoutCosts, Loop
 from .native import read_locals
@@ -69,8 +69,11 @@ class Hooks:
             runtime.paddings.review()
         length = None if iterator is items else length_of(items)
         frame, reads = sys._getframe(1), runtime.code.sites[key].reads
+        walk = None if runtime.code.sites[key].prunes else walk_arguments(iterator)
 
         def find() -> Source:
+            if walk:
+                return walked_again(iterator, walk)
             scope = read_locals(frame) if reads and frame.f_code.co_flags & 1 else {}
             reader = reads and in_pieces(eval(reads, frame.f_globals, scope))
             return reader or find_source(iterator, length)

@@ -79,5 +79,8 @@ class Horizon:
         ragged = loop.bound and (self.ending.certain == bound or source.ragged or not has_phases)
         largest = tuple(at for at in self.table.largest if at not in self.too_large)
         self.shape = Shape(
-            tuple(rare), self.schedule.flips(), int(bound) - 1 if ragged else None, largest
+            tuple(rare),
+            self.schedule.flips(loop.bound or 0),
+            int(bound) - 1 if ragged else None,
+            largest,
         )

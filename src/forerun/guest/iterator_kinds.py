@@ -21,6 +21,7 @@ from .sources import (
     SEEKABLE,
     Counted,
     File,
+    Files,
     InMemory,
     Loader,
     Offset,
@@ -30,6 +31,7 @@ from .sources import (
     Remaining,
     Slice,
     Source,
+    Walk,
     ZipSource,
 )
 
@@ -94,6 +96,9 @@ def _inspect(iterator: Any, depth: int) -> Source | None:
     if kind.__module__ in ("_csv", "csv"):
         reader = getattr(iterator, "reader", iterator)
         iterator = next((r for r in gc.get_referents(reader) if isinstance(r, io.IOBase)), None)
+    if kind.__module__ == "fileinput" and _is_plain_file(iterator._file) and not iterator._inplace:
+        is_on_disk = not iterator._openhook and all(map(os.path.isfile, iterator._files))
+        return RatioSource(Files(iterator), LEAST_FILE_BYTES) if is_on_disk else None
     if _is_plain_file(iterator):
         return RatioSource(File(iterator), LEAST_FILE_BYTES)
     if (chunks := readers.chunks_in(iterator)) is not None:
@@ -132,6 +137,27 @@ def _listing(generator: Any) -> Source | None:
     until_s = monotonic() + MOST_LISTING_S
     count = sum(1 for _ in itertools.takewhile(lambda _: monotonic() < until_s, again))
     return Counted(generator, count) if monotonic() < until_s else Source()
+
+
+def walk_arguments(iterator: Any) -> list[Any] | None:
+    """Those of an `os.walk` that has yet to start. Later on it overwrites them."""
+    frame = iterator.gi_frame if type(iterator) is GeneratorType else None
+    if (
+        frame is None
+        or frame.f_globals is not vars(os)
+        or frame.f_code.co_name.strip("_") != "walk"
+    ):
+        return None
+    given = frame.f_locals
+    has_started = "dirs" in given
+    return None if has_started else [given["top"], given["topdown"], None, given["followlinks"]]
+
+
+def walked_again(iterator: Any, arguments: list[Any]) -> Source:
+    until_s = monotonic() + MOST_LISTING_S
+    folders = itertools.takewhile(lambda _: monotonic() < until_s, os.walk(*arguments))
+    counts = [len(names) for _, _, names in folders]
+    return Walk(iterator, counts) if monotonic() < until_s else Source()
 
 
 def in_pieces(file: Any) -> Source | None:

@@ -22,6 +22,7 @@ class Jumper:
         self.loop = horizon.loop
         self.state, self.output = State(runtime, self.loop), files.Output(written)
         self.skipped, self.skipped_s = 0, 0.0
+        self._new_keys = runtime.misses.new_keys
 
     @property
     def produces(self) -> bool:
@@ -31,7 +32,9 @@ class Jumper:
     def has_secrets(self) -> bool:
         return bool(
             self._unseen_branches()
+            or self.runtime.misses.new_keys > self._new_keys
             or self.state.left_behind
+            or self.state.has_resized
             or self.state.uncarried()[1]
             or self.output.read_back()
         )
@@ -56,6 +59,7 @@ class Jumper:
         loop.source.skip(size)
         self.skipped += size
         fillings = self.state.advance(self.sampler.position, size, schedule.periodics)
+        schedule.resizes = self.state.has_resized
         self.count_skipped(size, private_ram_bytes() - ram_before_bytes)
         runtime.paddings.keep(loop.id, fillings)
         runtime.code.rewatch(loop.quieted)
@@ -89,7 +93,7 @@ class Jumper:
         changed, read_back, later = self.state.uncarried()
         reread = self.output.read_back()
         names = sorted(changed | reread), sorted(read_back | reread), sorted(later)
-        runtime.trace.emit(Audit(*names, self.horizon.sizes), loop.id)
+        runtime.trace.emit(Audit(*names, self.horizon.sizes, self.state.later_error()), loop.id)
         if self.state.fell_short:
             runtime.trace.note("short_container", site.file, site.line)
 

@@ -140,7 +140,7 @@ class Leaper:
         if policy.is_cheap(self._situation()):
             return 0
         if samples.spans[-1].start in self.horizon.shape.flips:
-            jumper.state.restart()
+            jumper.state.restart(samples.spans[-1].start)
         jumper.watch()
         self.horizon.measure(position, samples.spans)
         now = self._situation()

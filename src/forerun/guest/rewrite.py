@@ -171,6 +171,8 @@ class _Rewriter(ast.NodeTransformer):
             elif called(node) in _REDUCES:
                 node.args[0] = self._comprehension(lazy, None)
                 return node
+        if self._maps_own_function(node):
+            return self._consumer(node)
         asks = "avail" in called(node) or "device" in called(node)
         asks = asks and bool(_ASKS_FOR_GPU.search(ast.unparse(node.func) + "(" + _first(node)))
         self.generic_visit(node)
@@ -179,6 +181,29 @@ class _Rewriter(ast.NodeTransformer):
         if called(node) in _COPIES and node.args:
             return shifted(node, "copy")
         return shifted(node) if reads_clock(node) or called(node) == "sleep" else node
+
+    def _maps_own_function(self, node: ast.Call) -> bool:
+        """`list(map(work, items))` and `max(items, key=work)` are loops that C runs."""
+        if len(node.args) != 1 or not isinstance(node.func, ast.Name):
+            return False
+        items, word = node.args[0], node.func.id
+        works = [k.value for k in node.keywords if k.arg == "key" and word in ("max", "min")]
+        if isinstance(items, ast.Call) and name_of(items.func) == "map":
+            works += items.args[:1] * (word in _GATHERS | _REDUCES)
+        names = {(name_of(n) or "").lstrip(".") for work in works for n in ast.walk(work)}
+        is_own = not names.isdisjoint(self.runtime.code.defined)
+        return is_own and not isinstance(items, ast.Starred)
+
+    def _consumer(self, node: ast.Call) -> ast.Call:
+        site = LoopSite(self.file, node.lineno)
+        site.gathers = called(node) in _GATHERS
+        key = self._register(node, site)
+        self.generic_visit(node)
+        watched = hook("loop", key, node.args[0])
+        if site.gathers:
+            watched = hook("fill", key, ast.List([ast.Starred(watched, ast.Load())], ast.Load()))
+        node.args[0] = _unless_quiet(key, node.args[0], watched)
+        return node
 
     def visit_Assert(self, node: ast.Assert) -> ast.AST:
         self.generic_visit(node)
@@ -250,6 +275,7 @@ class _Rewriter(ast.NodeTransformer):
         for statement, branch in site.branches.items():
             if branch.is_counted:
                 count_firings(statement, branch.key)
+        time_misses(node, self.imports)
         return key
 
     def _comprehension(self, node: Any, fill: str | None) -> Any:

@@ -159,6 +159,7 @@ class Schedule:
         self.periodics: list[PeriodicBranch] = []
         self.costly_periodics: list[PeriodicBranch] = []
         self.converges_at: dict[str, int] = {}  # by test
+        self.resizes = False  # a periodic branch may change the size of the work
         self._time = _TestTracker(Test("", "<"), "clock")
         self._by_chance: set[str] | None = None
         self.expected: dict[_TestTracker, tuple[float, float]] = {}
@@ -216,7 +217,7 @@ class Schedule:
     def astray(self) -> bool:
         return any(tracker.astray for tracker in self.trackers.values())
 
-    def flips(self) -> tuple[int, ...]:
+    def flips(self, bound: int) -> tuple[int, ...]:
         """The iterations from which a costly branch is taken, or no longer is."""
         found = set()
         for tracker in self.trackers.values():
@@ -227,6 +228,11 @@ class Schedule:
                     found.add(flip + 1)
             if test.costly:
                 found.update(at + n for at in tracker.milestone_iterations() or () for n in (0, 1))
+        for periodic in self.periodics if self.resizes else ():
+            if periodic.fires(0, bound) <= MOST_MILESTONES:
+                fire = -1
+                while (fire := periodic.next_fire(fire + 1)) < bound:
+                    found.update((fire, fire + 1))
         return tuple(sorted(flip for flip in found if flip > 0))
 
     def clock_pace_s(self) -> float | None:

@@ -77,8 +77,11 @@ class LoopSite:
         self.last_leap = 0, 0, 0  # the loop's number in the trace; iterations skipped, and run
         self.short_runs = self.entries = 0
         self.itineraries: dict[int, list[tuple[int, int]]] = {}  # what ran, by the loop's length
+        self.prunes = False  # as in `for root, folders, files in os.walk(top): folders.remove(x)`
         if isinstance(node, ast.For):
-            self.writes.indices.update(name_of(place) or "" for place in stored(node.target))
+            targets = [name_of(place) or "" for place in stored(node.target)]
+            self.writes.indices.update(targets)
+            self.prunes = bool({*targets[1:2]} & {*self.writes.last_line, *self.writes.touched})
         if isinstance(node, ast.While):
             ways = self._ways(_with_length(node), False, False, True)
             self.exits += [Exit(needs, True) for needs in ways]

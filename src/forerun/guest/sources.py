@@ -120,6 +120,17 @@ class Counted(Source):
         self.position += count
 
 
+class Walk(Counted):
+    """`os.walk`, with the number of files in each folder."""
+
+    def __init__(self, iterator: Any, counts: list[int]) -> None:
+        super().__init__(iterator, len(counts))
+        self.counts = counts
+
+    def sizes(self) -> Sequence[float]:
+        return self.counts
+
+
 class Remaining(Counted):
     """As `Counted`, where only the number of items from here on is known."""
 
@@ -241,6 +252,24 @@ class File(Source):
         if self.by_line:
             binary.readline()
         self.file.seek(binary.tell())  # Drops the text that was decoded ahead.
+
+
+class Files(Source):
+    """The files that `fileinput` reads in turn, counted in bytes."""
+
+    movable = True
+
+    def __init__(self, reader: Any) -> None:
+        self.reader = reader
+
+    def left(self) -> int:
+        return int(self.room()) + sum(map(os.path.getsize, self.reader._files))
+
+    def room(self) -> float:
+        return File(self.reader._file).left() if self.reader._file else 0
+
+    def skip(self, count: int) -> None:
+        File(self.reader._file).skip(count)
 
 
 class Offset(Source):

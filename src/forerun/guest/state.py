@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-import ast
 import math
 from collections import deque
-from contextlib import suppress
-from time import monotonic
 from typing import Any
 
 from . import growth
 from .audit import StoreWatch
 from .costs import PeriodicBranch
 from .growth import Padding
-from .native import read_locals
+from .replay import replay
 from .running import RunningLoop
 from .runtime import Runtime
 from .scope import Place, places
@@ -22,8 +19,6 @@ from .user_code import QUERY, LoopBody
 
 MOST_READINGS = 10  # to wait for
 MOST_LOG = 700.0  # about the largest float
-MOST_REPLAYED = 2_000_000  # steps of a number's own formula
-MOST_REPLAY_S = 2.0
 
 
 class State:
@@ -36,6 +31,7 @@ class State:
         self.produces = False  # it fills a container with more than a log
         self.owed_keys: dict[tuple[Any, ...], int] = {}
         self.fell_short = False
+        self.has_resized = False  # a jump changed a whole number that may set the cost
         self.fillings: dict[tuple[Any, ...], Padding] = {}  # each container's latest
         self.stores = StoreWatch()
         self._heads: dict[tuple[Any, ...], int] = {}  # each container's first item, at first
@@ -44,6 +40,7 @@ class State:
         self._paces: dict[tuple[Any, ...], float] = {}  # items an iteration, at the latest filling
         self._keys: dict[tuple[Any, ...], Trend] = {}  # of dicts and sets, by the iterations run
         self.whole_numbers: set[str] = set()
+        self._indices: dict[str, Trend] = {}  # and counters, by name
 
     def read(self, position: int) -> None:
         self.readings += 1
@@ -51,6 +48,8 @@ class State:
         for place in self._places():
             if type(place.value) is int:
                 self.whole_numbers.add(place.name)
+                if place.name in self.site.writes.indices | self.site.writes.added:
+                    self._indices.setdefault(place.name, Trend()).add(position, place.value)
             if self._is_geometric(place):
                 self.trends.setdefault(place.path, Trend()).add(position, math.log(place.value))
                 continue
@@ -78,10 +77,15 @@ class State:
             ):
                 self.produces = growth.holds_data(place.value)
 
-    def restart(self) -> None:
-        """After a flip, what grew or counted before may not any more."""
-        for trend in self.trends.values():
-            del trend.readings[:-1]
+    def restart(self, position: int = 0) -> None:
+        """After a flip at `position`, what grew or counted before may not any more."""
+        for path, trend in list(self.trends.items()):
+            self.trends[path] = Trend()
+            if trend.readings[-1][0] >= position:
+                self.trends[path].add(*trend.readings[-1])
+            else:  # A jump lies between, so the new pace takes two more readings.
+                del self.trends[path]
+                self.readings = 0
 
     def advance(self, start: int, size: int, periodics: list[PeriodicBranch]) -> list[Padding]:
         fillings = []
@@ -91,7 +95,10 @@ class State:
             if self._replay(place, size) or trend is None or not trend.total_change:
                 continue
             if self._is_geometric(place):
-                _scale(place, trend.exact_slope() or 0.0, size)
+                if trend.exact_slope() is None and (driver := trend.driver(periodics)):
+                    _scale(place, driver[1], driver[0].fires(start, size))
+                else:
+                    _scale(place, trend.exact_slope() or 0.0, size)
                 continue
             change = trend.change(start, size, periodics)
             if (length := self._size_of(place)) is None:
@@ -102,6 +109,10 @@ class State:
                 self._shrink(place, trend, round(-change))
             else:
                 fillings += self._grow(place, trend, change, size)
+        for place in self._places():
+            value = len(place.value) if type(place.value) is list else place.value
+            if type(value) is int and place.path in self.trends and not self._is_geometric(place):
+                self.trends[place.path].land(start + size, value, size)
         return fillings
 
     @property
@@ -139,6 +150,15 @@ class State:
         )
         later = (stores - databases - self.stores.arrays) & body.used_later
         return changed, read_back, later | (queried if QUERY in body.used_later else set())
+
+    def later_error(self) -> float:
+        """The largest share by which a count or a list that later code uses may be wrong."""
+        shares = [
+            trend.error / max(trend.readings[-1][1], trend.error)
+            for path, trend in self.trends.items()
+            if trend.error and {path[-1], f".{path[-1]}"} & self._body.used_later
+        ]
+        return max(shares, default=0.0)
 
     @property
     def _body(self) -> LoopBody:
@@ -190,32 +210,14 @@ class State:
         return len(place.value) if adds else None
 
     def _replay(self, place: Place, size: int) -> bool:
-        """Run a number's own formula, as in `n = min(int(n * 1.1), 500)`, once for each step."""
-        writes, frame = self.site.writes, self.loop.frame
-        is_number = type(place.value) in (int, float) and place.name in writes.last_line
-        if not is_number or size > MOST_REPLAYED or writes.is_geometric(place.name):
+        is_number = type(place.value) in (int, float) and place.name in self.site.writes.last_line
+        # A `continue` may pass over its statement.
+        if not is_number or self.site.passes_over or self.site.writes.is_geometric(place.name):
             return False
-        if self.site.passes_over:  # A `continue` may pass over the statement.
-            return False
-        statement = writes.recurrence(place.name, self._body.statements)
-        if statement is None or not (place.name.startswith(".") or place.path[1:] == (place.name,)):
-            return False
-        scope = read_locals(frame) if frame.f_code.co_flags & 1 else {}
-        target = ast.unparse(getattr(statement, "target", None) or statement.targets[0])  # type: ignore[attr-defined]
-        with suppress(Exception):
-            if eval(target, frame.f_globals, scope) is place.value:
-                steps = compile(
-                    f"for __forerun__ in range(__forerun__): {ast.unparse(statement)}",
-                    "<replay>",
-                    "exec",
-                )
-                until_s = monotonic() + MOST_REPLAY_S  # A whole number can get very long.
-                for done in range(0, size, 1000):
-                    scope["__forerun__"] = min(1000, size - done) * (monotonic() < until_s)
-                    exec(steps, frame.f_globals, scope)
-                place.write(eval(target, frame.f_globals, scope))
-                return True
-        return False
+        is_size = type(place.value) is int and place.name not in self.site.writes.added
+        is_moved = replay(place, size, self.loop, self._body.statements, self._indices)
+        self.has_resized |= is_moved and is_size
+        return is_moved
 
     def _shrink(self, place: Place, trend: Trend, count: int) -> None:
         value = place.value

@@ -145,7 +145,7 @@ def loads(nodes: Sequence[ast.AST], but_for: Collection[str]) -> Iterator[ast.ex
 def matters(test: ast.AST, statements: Sequence[ast.AST]) -> bool:
     """True when a branch is worth a visit: it works, keeps something, or changes what follows."""
     periodic = any(isinstance(n, ast.Mod) for n in ast.walk(test))
-    changes = () if periodic else (ast.Assign, ast.AugAssign, ast.Raise)
+    changes = (ast.Raise,) if periodic else (ast.Assign, ast.AugAssign, ast.Raise)
     return is_costly(statements) or any(
         isinstance(n, changes) or called(n) == "append" for n in walk(statements)
     )

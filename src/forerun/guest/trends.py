@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from .costs import PeriodicBranch
 from .fitting import regress
@@ -13,13 +14,33 @@ SLOWING = 0.1
 SLOPE_TOLERANCE = 0.25
 
 
+class _Landing(NamedTuple):
+    position: int
+    value: float
+    size: int  # of the jump
+    pace: float  # that the jump assumed
+
+
 class Trend:
     """Readings of a number, each taken when `position` iterations were behind us."""
 
     def __init__(self) -> None:
         self.readings: list[tuple[int, float]] = []
+        self._landing: _Landing | None = None
+        self._pace: float | None = None  # once it has been seen to change
+        self._seen: tuple[float, int] = 0, 0  # its change and the iterations run, at that pace
+        self.error = 0.0  # since a change of pace may lie anywhere in a gap
+        self._least_step = math.inf  # between two readings with no jump between them
+
+    def land(self, position: int, value: float, size: int) -> None:
+        """A jump over `size` iterations has left the number at `value`."""
+        pace = (value - self.readings[-1][1]) / size if self._pace is None else self._pace
+        self._landing = _Landing(position, value, size, pace)
 
     def add(self, position: int, value: float) -> None:
+        known = [*self.readings[-1:], *([self._landing[:2]] if self._landing else [])]
+        if known and (step := value - max(known)[1]):
+            self._least_step = min(self._least_step, step)
         if self.readings and self.readings[-1][0] == position:
             self.readings.pop()
         # NumPy's numbers compare to truth values that Python doesn't take everywhere.
@@ -112,7 +133,8 @@ class Trend:
             fires = periodic.fires(start, self.readings[-1][0] - start)
             step = self.total_change / fires if fires else 0
             if step and all(
-                v == first + step * periodic.fires(start, p - start) for p, v in self.readings
+                math.isclose(v - first, step * periodic.fires(start, p - start), abs_tol=1e-9)
+                for p, v in self.readings
             ):
                 return periodic, step
         return None
@@ -125,5 +147,24 @@ class Trend:
             return change
         if rate := self.growth_rate():
             return self.readings[-1][1] * math.expm1(min(rate * size, 100))
+        if (change := self._at_new_pace(size)) is not None:
+            return change
         slope = self.slope()
         return None if slope is None else slope * size
+
+    def _at_new_pace(self, size: int) -> float | None:
+        """For a count that has not kept to the pace of the last jump, as with sorted data."""
+        position, value = self.readings[-1]
+        last, step = self._landing, self._least_step
+        if not last or position <= last.position or not 0 < step < math.inf:
+            return None
+        added, ran = self._seen[0] + value - last.value, self._seen[1] + position - last.position
+        self._seen, expected = (added, ran), last.pace * ran
+        if abs(added - expected) <= 3 * math.sqrt(max(added, expected) * step) + step:
+            # Readings from before the change would bend the overall slope.
+            return None if self._pace is None else self._pace * size
+        added, ran = value - last.value, position - last.position
+        self._seen, self._pace = (0, 0), (pace := added / ran)
+        self.error += abs(pace - last.pace) * last.size / 2
+        # It changed somewhere in the last gap, which is owed half of the difference.
+        return max(pace * size + (pace - last.pace) * last.size / 2, 0.0)

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
-from .syntax import CLOCK, FUNCTIONS, called, is_pure, name_of, names_in, stored, walk
+from .syntax import FUNCTIONS, called, is_pure, name_of, names_in, stored, walk
 
 _SCALES = (ast.Mult, ast.Div)
 
@@ -40,27 +40,6 @@ class Writes:
             return None
         # A constant is a flag that gets set at some point, not a formula.
         return values[0] if is_pure(values[0]) and names_in(values[0]) else None
-
-    def recurrence(self, name: str, statements: Sequence[ast.stmt]) -> ast.stmt | None:
-        """The one statement that makes a number from itself and what the loop leaves alone."""
-        nodes = [
-            (node, place)
-            for node in walk(statements)
-            if isinstance(node, (ast.Assign, ast.AugAssign))
-            for place in stored(node.targets[0] if isinstance(node, ast.Assign) else node.target)
-            if name_of(place) == name
-        ]
-        if len(nodes) != 1 or nodes[0][0] not in statements:
-            return None
-        node, place = nodes[0]
-        others = names_in(node.value) - {name}
-        moving = others & {*self.last_line, *self.indices, CLOCK} or any("#" in x for x in others)
-        whole = place is (node.targets[0] if isinstance(node, ast.Assign) else node.target)
-        return (
-            node
-            if name in names_in(node.value) and whole and is_pure(node.value) and not moving
-            else None
-        )
 
     def _read(self, node: ast.AST, conditional: bool) -> None:
         if isinstance(node, (*FUNCTIONS, ast.ClassDef)):

@@ -7,7 +7,7 @@ from forerun.domain.notices import Code, Level
 from forerun.domain.units import MIB, format_duration
 from forerun.estimators.leap.phases import where
 from forerun.estimators.leap.timeline import Tally
-from forerun.estimators.leap.trace import SourceLine, Trace
+from forerun.estimators.leap.trace import LoopRun, ProcessRun, SourceLine, Trace
 from forerun.estimators.probing.confidence import Doubt, doubt
 from forerun.sandbox.job import Outcome
 
@@ -38,6 +38,14 @@ def findings(
             "to finish."
         )
         found.append(Finding(_doubt(Code.STATE_NOT_CARRIED, message, over_s, wall_s), 0, over_s))
+    for process in trace.processes():
+        for loop in (x for x in process.loops if x.audit.later_error and x.finished):
+            error_s = loop.audit.later_error * _later_s(process, loop, total)
+            message = (
+                f"The loop at {where(loop.place, cwd)} gathers results at an uneven pace, so the "
+                "work that follows it is uncertain. Measure a whole run with `forerun run` to tell."
+            )
+            found.append(Finding(_doubt(Code.UNEVEN, message, error_s, wall_s), error_s, error_s))
     for code, place in set(trace.notes):
         loop_s = sum(x for route, x in total.wall_s.items() if route[-1] == place)
         if code == Code.LEARNING_AGENT:
@@ -54,13 +62,17 @@ def later_costs_s(trace: Trace, total: Tally) -> dict[SourceLine, tuple[list[str
     found = {}
     for process in trace.processes():
         for loop in (loop for loop in process.loops if loop.audit.read_later and loop.finished):
-            later = {x.place for x in process.loops if x.from_s >= loop.to_s and x.jumps}
-            later_s = process.to_s - loop.to_s + sum(total.wall_s.get((x,), 0) for x in later)
-            later_s += sum(added.wall_s for at_s, added in process.added if at_s > loop.to_s)
+            later_s = _later_s(process, loop, total)
             share = sum(stride.size for stride in loop.strides) / loop.iterations
             if later_s > LEAST_LATER_S:
                 found[loop.place] = loop.audit.read_later, later_s * (1 / share - 1)
     return found
+
+
+def _later_s(process: ProcessRun, loop: LoopRun, total: Tally) -> float:
+    later = {x.place for x in process.loops if x.from_s >= loop.to_s and x.jumps}
+    later_s = process.to_s - loop.to_s + sum(total.wall_s.get((x,), 0) for x in later)
+    return later_s + sum(added.wall_s for at_s, added in process.added if at_s > loop.to_s)
 
 
 def start_up_waits_s(trace: Trace, outcome: Outcome) -> tuple[float, float]:

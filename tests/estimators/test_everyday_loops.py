@@ -1,0 +1,110 @@
+"""Shapes of loop that scripts often have, on virtual time."""
+
+import pytest
+
+KNOWABLE = {
+    "fileinput": """
+        import fileinput
+        open('a.txt','w').write(('x'*60+'\\n')*40000)
+        for line in fileinput.FileInput(['a.txt']*3): time.sleep(0.005)
+    """,
+    "list of a map": """
+        def f(x): time.sleep(0.01); return x
+        r=list(map(f,range(20000)))
+    """,
+    "max by a key": """
+        def f(x): time.sleep(0.01); return x
+        r=max(range(20000),key=f)
+    """,
+    "a retry": """
+        for i in range(5000):
+            try:
+                time.sleep(0.01)
+                if i%400==399: raise ValueError
+            except ValueError: time.sleep(4)
+    """,
+    "results from some point on": """
+        keep=[]
+        for i in range(20000):
+            time.sleep(0.005)
+            if i>12000: keep.append(i)
+        for k in keep: time.sleep(0.05)
+    """,
+    "keys that never repeat": """
+        done=set()
+        for k in range(10000):
+            if k in done: continue
+            time.sleep(0.02); done.add(k)
+    """,
+    "folders of unlike size": """
+        import os
+        for a in range(40):
+            os.makedirs(f'd/{a}')
+            for b in range(5 if a%8 else 400): open(f'd/{a}/{b}','w').close()
+        for root,ds,fs in os.walk('d'):
+            for f in fs: time.sleep(0.1)
+    """,
+    "pairs": """
+        for i in range(600):
+            for j in range(i+1,600): time.sleep(0.002)
+    """,
+    "a growing replay buffer": """
+        buf=[]
+        for step in range(20000):
+            buf.append(step); time.sleep(0.001)
+            if len(buf)>5000: time.sleep(0.02)
+    """,
+}
+UNCERTAIN = {
+    "a length that doubles now and then": """
+        L=16
+        for e in range(60):
+            if e%10==9: L*=2
+            for b in range(300): time.sleep(L*1e-4)
+    """,
+    "work for each new key": """
+        import random
+        r=random.Random(0); seen=set()
+        for i in range(50000):
+            k=r.randrange(8000)
+            if k in seen: continue
+            seen.add(k); time.sleep(0.02)
+    """,
+    "results from sorted data": """
+        keep=[]
+        rows=[{'y':i//1000} for i in range(20000)]
+        for r in iter(rows):
+            time.sleep(0.005)
+            if str(r['y']).startswith('1'): keep.append(r)
+        for k in keep: time.sleep(0.05)
+    """,
+    "results that stop coming": """
+        keep=[]
+        for r in range(20000):
+            time.sleep(0.005)
+            if bool(r//6000)==False: keep.append(r)
+        for k in keep: time.sleep(0.05)
+    """,
+    "a model that grows now and then": """
+        class M:
+            L=16
+            def grow(s): s.L*=2
+        m=M()
+        for e in range(60):
+            if e%10==9: m.grow()
+            for b in range(300): time.sleep(m.L*1e-4)
+    """,
+}
+
+
+@pytest.mark.parametrize("name", KNOWABLE)
+def test_the_time_is_right(simulate, name):
+    assert simulate(KNOWABLE[name], noise=0.03).is_right(within=0.05)
+
+
+@pytest.mark.parametrize("name", UNCERTAIN)
+def test_the_range_holds(simulate, name):
+    answer = simulate(UNCERTAIN[name], noise=0.03)
+
+    assert answer.wall_s.high is not None
+    assert answer.holds()
