@@ -1,7 +1,9 @@
 import json
 from pathlib import Path
 
-from forerun import History, plan
+import pytest
+
+from forerun import ForerunError, History, plan
 
 GIB = 2**30
 SACCT = """\
@@ -88,5 +90,49 @@ def test_a_gpu_job_keeps_its_gpus():
     )
     History().import_files("sacct.txt")
 
-    assert "--gres=gpu:2\n" in plan(name="tune", system="slurm").text
+    assert "--gres=gpu:2\n#SBATCH --cpus-per-task=2\n" in plan(name="tune", system="slurm").text
     assert 'nvidia.com/gpu: "2"' in plan(name="tune", system="k8s").text
+
+
+def imported(*rows):
+    head = "JobID|JobName|State|Elapsed|TotalCPU|ReqMem|MaxRSS|AllocTRES"
+    Path("sacct.txt").write_text("\n".join([head, *rows, ""]))
+    History().import_files("sacct.txt")
+
+
+def test_a_job_that_ended_between_two_samples_gets_no_memory_limit():
+    imported(
+        "8|quick|COMPLETED|00:00:12|00:00:11|16G||cpu=1,mem=16G,node=1",
+        "8.batch|batch|COMPLETED|00:00:12|00:00:11||1200K|",
+    )
+
+    with pytest.raises(ForerunError, match="ended within a minute"):
+        plan(name="quick")
+    assert History().rightsize()[0].suggested.memory_bytes is None
+
+
+def test_the_parts_of_a_heterogeneous_job_are_planned_apart():
+    imported(
+        "14+0|pair|COMPLETED|01:00:00|00:55:00|16G||cpu=1,gres/gpu=1,mem=16G,node=1",
+        "14+0.batch|batch|COMPLETED|01:00:00|00:55:00||2G|",
+        "14+1|pair|COMPLETED|01:00:00|1-00:00:00|160G||cpu=32,mem=160G,node=1",
+        "14+1.0|solve|COMPLETED|01:00:00|1-00:00:00||100G|",
+    )
+
+    first, second = plan(name="pair+0"), plan(name="pair+1")
+
+    assert (first.gpus, second.gpus) == (1, 0)
+    assert first.memory_bytes < 3 * GIB < 100 * GIB < second.memory_bytes
+
+
+def test_ranks_that_mpirun_starts_keep_their_slots():
+    imported(
+        "9|flow|COMPLETED|01:00:00|3-23:00:00|384G||cpu=96,mem=384G,node=3",
+        "9.batch|batch|COMPLETED|01:00:00|1-07:00:00||50G|",
+        "9.0|orted|COMPLETED|01:00:00|2-16:00:00||50G|",
+    )
+
+    found = plan(name="flow")
+
+    assert (found.nodes, found.tasks, found.cpus) == (3, 96, 1)
+    assert 50 * GIB < found.memory_bytes < 60 * GIB

@@ -71,6 +71,30 @@ def test_a_program_that_fails_gives_no_plan_though_the_script_goes_on():
         api.plan(script=name)
 
 
+def test_a_chain_that_breaks_in_a_script_of_stages_gives_no_plan():
+    name = script(f"{PYTHON} hold.py 1", f"{PYTHON} missing.py && {PYTHON} hold.py 9", "echo done")
+
+    with pytest.raises(api.ForerunError, match=r"line 3: `.*missing\.py` failed"):
+        api.plan(script=name)
+
+
+def test_a_script_that_skips_its_work_gives_no_plan():
+    name = script("#SBATCH -t 60", f"[ -f hold.py ] || {PYTHON} hold.py 900")
+
+    with pytest.raises(api.ForerunError, match="next to nothing"):
+        api.plan(script=name)
+    assert "-t 00:05:00" in api.plan(script=name, memory="1G", time_limit="5m").text
+
+
+@pytest.mark.skipif(bool(shutil.which("nvidia-smi")), reason="needs a machine with no GPU")
+def test_a_script_for_a_gpu_is_sized_on_the_cpu_only_on_request():
+    name = script("#SBATCH --gres=gpu:2 --mem=8G", f"{PYTHON} hold.py 10")
+
+    with pytest.raises(api.ForerunError, match="--via"):
+        api.plan(script=name)
+    assert "--gres=gpu:2 --mem=2" in api.plan(script=name, gpus=0).text
+
+
 def test_an_array_is_sized_for_its_largest_task_and_may_be_split():
     name = script(
         "#SBATCH --array=1-3%2 --mem=8G",

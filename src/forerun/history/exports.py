@@ -46,7 +46,7 @@ def read_export(lines: Iterable[str], fingerprints: dict[str, bytes]) -> Iterato
         try:
             plain = json.loads(text)
             if MARKER in plain:
-                if (version := plain[MARKER]) > VERSION:
+                if (version := msgspec.convert(plain[MARKER], int)) > VERSION:
                     raise BadLine(line, "it is from a later forerun. Upgrade to read it.")
             elif "marks" in plain:
                 fingerprints.update([pack(msgspec.convert(plain["marks"], Fingerprint))])

@@ -32,8 +32,8 @@ def assemble(
     memory_bytes, warnings = needs.memory_for(forecast, goal, machine)
     if not (checked or follows) and not machine.keeps_cores:
         message = (
-            f"The job was not tried on {cpus:g} cores of {machine.name}. Threads "
-            "beyond a limit can make it far slower than is worked out here."
+            f"The job was not tried on {cpus:g} core{'s' * (cpus != 1)} of {machine.name}. "
+            "Threads beyond a limit can make it far slower than is worked out here."
         )
         warnings.append(Notice(Code.UNCHECKED, message))
     time_limit_s, risks = _time_limit_s(forecast, goal)

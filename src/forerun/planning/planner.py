@@ -133,10 +133,13 @@ def _machines_with_runs(
             message = f"No run of {request.options.name!r} has its CPU use. Give --cpus."
             raise ForerunError("not_known", message)
         used = math.ceil(((free.cpu_cores and free.cpu_cores.value) or 1) - 0.05)
-        cores = max(used, 1, *goal.levels)
-        machines.append(
-            CandidateMachine(name=free.machine, cores=cores, memory_bytes=math.inf, free=free)
+        found = CandidateMachine(
+            name=free.machine, cores=max(used, 1, *goal.levels), memory_bytes=math.inf, free=free
         )
+        if free.shape and free.shape.gpus and not goal.levels:  # A card must not wait for a core.
+            cores = min(max(used, free.shape.gpus), free.shape.cpus_per_task)
+            found = replace(found, cores=cores, keeps_cores=True)
+        machines.append(found)
     return machines
 
 

@@ -12,7 +12,7 @@ from functools import cache
 from statistics import fmean
 
 from forerun.config import home
-from forerun.domain.errors import UsageError
+from forerun.domain.errors import ForerunError, UsageError
 from forerun.domain.forecast import Forecast, codes
 from forerun.domain.notices import Code, Notice
 from forerun.domain.plans import ArrayTask, Plan, Resources, ScriptChange
@@ -35,6 +35,7 @@ from forerun.telemetry.machine import capacity
 LEAST_CPU_S = 30  # A job with less ends soon on any number of cores.
 FAR_LESS = 1.3
 NETWORK_ROOM = 1.5  # on the time of a job whose nodes were all one
+SHELL_S, SHELL_BYTES = 0.25, 3 * MIB  # what a script takes that starts no program
 
 
 def plan_script(request: ForecastRequest, engine: Engine) -> Plan:
@@ -61,6 +62,8 @@ class _ScriptPlanner:
             tasks = probes.each_task(self._task, _needs)
         slowest = max(tasks.values(), key=lambda task: task.time_limit_s or 0)
         forecast = largest([task.forecast for task in tasks.values()])
+        if not probes.is_too_wide:
+            self._require_real_work(forecast)
         wanted, raised = self._above_deaths(self._wanted(tasks))
         text, asked = script.rewritten(wanted), script.asked
         written = type(script)(script.path, text).asked  # An amount for each core is rounded.
@@ -101,6 +104,27 @@ class _ScriptPlanner:
         )
         self._remember(found)
         return priced(found, self._goal)
+
+    def _require_real_work(self, forecast: Forecast) -> None:
+        """Limits that fit what the probe saw would kill a job that does something else."""
+        goal, wall_s, memory = self._goal, forecast.wall_s.value, memory_of(forecast)
+        if goal.memory_bytes and goal.time_limit_s:
+            return
+        if self._probes.lacked_gpu(forecast) and goal.gpus != 0:
+            raise ForerunError(
+                "gpu_missing",
+                "The script asks for a GPU, and the probe had none. With one the job needs other "
+                "amounts. Probe it where it will run, as with --via 'srun --gres=gpu:1'. To size "
+                "it by its run on the CPU, add --gpus 0.",
+            )
+        held_bytes = (memory.value or memory.low) if memory else 0
+        if wall_s is not None and wall_s < SHELL_S and held_bytes < SHELL_BYTES:
+            raise ForerunError(
+                "not_known",
+                f"The script ended after {format_duration(wall_s)} and did next to nothing, so no "
+                "plan follows. Are its inputs on this machine, and does it skip work whose "
+                "results exist? If that is all it does, give --memory and --time-limit.",
+            )
 
     def _levels(self) -> list[int]:
         """The cores for each task to choose from. Only a deadline can call for more than asked."""

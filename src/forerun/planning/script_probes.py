@@ -102,6 +102,10 @@ class ScriptProbes:
                 break
         return found
 
+    def lacked_gpu(self, forecast: Forecast) -> bool:
+        had_one = forecast.gpus or Code.GPU_UNUSED in codes(forecast)
+        return bool(self.script.shape.gpus and not had_one)
+
     def notices(self, probed: Mapping[int, object], forecast: Forecast) -> list[Notice]:
         script, shape, found = self.script, self.script.shape, []
         if lines := script.ignored_lines:
@@ -122,7 +126,7 @@ class ScriptProbes:
                 "all, and the time leaves out the network."
             )
             found.append(Notice(Code.SEVERAL_TASKS, message))
-        if shape.gpus and not (forecast.gpus or Code.GPU_UNUSED in codes(forecast)):
+        if self.lacked_gpu(forecast):
             message = (
                 "The script asks for a GPU, and the probe had none. With one it may need other "
                 "amounts. Probe it where it will run, with --via."

@@ -15,6 +15,7 @@ from forerun.domain.workload import Limits
 from forerun.estimators.recall.needs import (
     WORKFLOWS,
     exceeded_bytes,
+    missed_memory,
     saw_only_launcher,
     task_limit_bytes,
     whole_runs,
@@ -55,7 +56,7 @@ def from_runs(runs: list[Entry], name: str, machine: str, limits: Limits) -> For
         confidence="high",
         wall_s=_wall(runs),
         cpu_cores=_range([run.cpu_cores for run in telling if run.cpu_cores], 0),
-        ram_bytes=_ram(seen),
+        ram_bytes=_ram([run for run in seen if not missed_memory(run)]),
         gpu_fraction=_extent([run.gpu_fraction for run in telling if run.gpu_fraction]),
         vram_bytes=_limit([run.vram_bytes for run in telling if run.vram_bytes], 0),
         shape=shape,
@@ -228,6 +229,12 @@ def _doubts(forecast: Forecast, runs: list[Entry], *, sized: bool) -> list[Doubt
             "some schedulers count, and is by itself no reason to ask for more."
         )
         found.append(("medium", Code.MAYBE_CACHE, message))
+    if ram is None and any(map(missed_memory, runs)):
+        message = (
+            "Its runs ended within a minute, before the scheduler is sure to look at their "
+            "memory. Probe the job itself."
+        )
+        found.append(("medium", Code.NOT_RECORDED, message))
     for figure, what in ((ram, "memory"), (forecast.cpu_cores, "CPU use")):
         if figure is None:
             found.append(("high", Code.NOT_RECORDED, f"The records have no figure for {what}."))

@@ -14,6 +14,9 @@ LEAST_IDLE_S = 30
 LEAST_IO_BYTES = 4 * MIB
 _OWN_PROCESS_TREE = ("snakemake", "time", "hyperfine")  # These see nothing that a daemon runs.
 _HAS_ATTEMPTS = ("sacct", "pbs", "bjobs", "lsf", "nextflow")  # `command` is one job's or task's.
+_SAMPLERS = ("sacct", "pbs", "bjobs", "lsf")
+SAMPLED_AFTER_S = 60  # By default Slurm looks every 30 s.
+START_BYTES = 64 * MIB
 WORKFLOWS = ("nextflow", "snakemake")
 # The limit for a workflow's tasks. benchmarks/task_limits.py scores these on public traces.
 LEAST_MARGIN = 0.04
@@ -32,6 +35,12 @@ def is_launcher(cores: float | None, wall_s: float | None, io_bytes: int | None)
 
 def saw_only_launcher(run: Entry) -> bool:
     return run.source in _OWN_PROCESS_TREE and is_launcher(run.cpu_cores, run.wall_s, run.io_bytes)
+
+
+def missed_memory(run: Entry) -> bool:
+    """A scheduler may have looked at a short job only as it started, and seen just its shell."""
+    short = run.source in _SAMPLERS and (run.wall_s or 0) < SAMPLED_AFTER_S
+    return short and run.status == "finished" and 0 < (run.ram_bytes or 0) < START_BYTES
 
 
 def exceeded_bytes(run: Entry) -> int:

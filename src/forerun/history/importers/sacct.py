@@ -37,6 +37,8 @@ _ASKED_COLUMNS = (
     *("alloccpus", "ncpus", "reqcpus", "reqmem", "timelimit", "timelimitraw"),
 )
 _GRES = re.compile(r"(?:^|,)(?:gres[:/])?gpu(?::([^:,=(]*[a-z][^:,=(]*))?[:=]([0-9]{1,6})", re.I)
+_PART = re.compile(r"[0-9]+\+([0-9]+)")  # of a heterogeneous job
+_MPI_DAEMONS = ("orted", "prted", "hydra_", "pmi_proxy")
 _shape = lru_cache(1024)(shape_of)
 DESCRIPTION = "sacct's output with its header"
 _NO_GPUS = (
@@ -116,6 +118,8 @@ def read(lines: Iterable[str]) -> Iterator[Item]:
         job_id, job = row_id, _begun(row, row_id, asked, *state())
         if job and not job.asked.shows_gpus:
             notes[_NO_GPUS] = None
+        if job and "+" in job_id and (part := _PART.fullmatch(job_id)) and job.name != job_id:
+            job.name += f"+{part[1]}"  # The parts share a name, and nothing else.
         if job and job.name[-1] == "+" and _fills_its_column(row, "jobname"):
             job.name += f" (job {job_id.partition('_')[0]})"
             notes[_CUT_NAME] = None
@@ -177,7 +181,7 @@ def _asked(row: Table) -> _Asked:
 class _Job:
     """A job's row, and what its steps add."""
 
-    vram_bytes, gpu_percent = 0, 0.0
+    vram_bytes, gpu_percent, has_mpirun = 0, 0.0, False
 
     def __init__(
         self, row: Table, job_id: str, status: Status, wall_s: float, asked: _Asked, tasks: float
@@ -200,6 +204,8 @@ class _Job:
             self.status = status
         if tasks > 1:
             total_bytes = self._add_tasks(row, tasks, peak_bytes)
+        if self.asked.nodes > 1 and row.text("jobname").startswith(_MPI_DAEMONS):
+            self.has_mpirun = True
         if total_bytes and step.isdecimal():
             wall_s = row.read("elapsed", slurm_time_s) or 0
             self.steps.append(_Step(row.moment_s("start"), wall_s, total_bytes))
@@ -224,6 +230,8 @@ class _Job:
             count, together_bytes = _side_by_side(self.steps, self.wall_s)
             node_bytes = max(node_bytes, round(together_bytes / asked.nodes) if count > 1 else 0)
             tasks = max(tasks, min(count, asked.cpus or count))
+        if self.has_mpirun:  # Slurm counts only its daemons. It starts a rank on each slot.
+            tasks = asked.gpus or asked.cpus or tasks
         gpus = asked.gpus or int(self.vram_bytes > 0)
         known = asked.shows_gpus or gpus or (asked.shows_nodes and max(asked.nodes, tasks) > 1)
         busy = self.gpu_percent / 100 / gpus if gpus else 0

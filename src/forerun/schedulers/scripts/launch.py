@@ -16,6 +16,10 @@ from forerun.schedulers.scripts.script import JOB_ID, BatchScript, Start
 _STOOD_IN = ("srun", "scontrol", "sbatch", "scancel", "qsub", "qdel", "bsub", "bkill")
 # Those of an allocation that forerun itself runs in. A scheduler's own settings stay.
 _OUTER_JOB = re.compile(r"SLURM_(?!CONF)|SLURMD_|PBS_(?!CONF|EXEC|SERVER)|LSB_(?:D?JOB|.*HOSTS)")
+_NODE_DISK = re.compile(
+    r"\$\{?(SLURM_(?:JOB_)?(?:TMPDIR|SCRATCH)|PBS_JOBFS|LOCAL_SCRATCH|L_?SCRATCH(?:_JOB)?|SNIC_TMP"
+    r"|__LSF_JOB_TMPDIR__)\b"
+)
 # MPI's launchers would otherwise ask the scheduler for hosts, and refuse more ranks than cores.
 _LOCAL_MPI = {
     "OMPI_MCA_plm": "^slurm,tm,lsf",
@@ -43,6 +47,9 @@ class Launcher:
         self._script, self._cwd, self._folder = script, cwd, folder
         self._env = {name: value for name, value in env.items() if not _OUTER_JOB.match(name)}
         self._env |= script.exports
+        # Schedulers set TMPDIR, and many sites name a node's own disk too.
+        temporary = self._env.setdefault("TMPDIR", "/tmp")
+        self._env = dict.fromkeys(_NODE_DISK.findall(script.body), temporary) | self._env
         self._command = (*_interpreter(script), os.path.abspath(script.path), *arguments)
 
     def job(self, cpus: int, index: int | None, memory_bytes: int | None = None) -> Workload:
@@ -91,14 +98,11 @@ class Launcher:
         commands = (source / "stand_ins.sh").read_text()
         for name in _STOOD_IN:
             self._keep(f"bin/{name}", commands)
-        # pipefail would also fail a pipeline whose reader stops early.
-        logs = re.search(r"\|&?\s*tee\b", script.body)
-        pipefail = logs and not re.search(r"\|\s*(?:head|grep -\w*[qm])", script.body)
         env = _LOCAL_MPI | {
             "PATH": f"{self._folder / 'bin'}:{self._env.get('PATH', os.defpath)}",
             "BASH_ENV": self._keep("failures.bash", (source / "failures.bash").read_text()),
             "BATCH_PROBE_BASH_ENV": self._env.get("BASH_ENV", ""),
-            "BATCH_PROBE_PIPEFAIL": "1" if pipefail else "",
+            "BATCH_PROBE_FOLDER": str(self._cwd),
             "OMPI_MCA_orte_set_default_slots": str(shape.tasks),
             "BATCH_PROBE_SHAPE": f"{shape.nodes} {shape.tasks} {JOB_ID}",
         }
