@@ -53,7 +53,8 @@ class Branch(NamedTuple):
 
 
 def count_firings(node: ast.If, key: str) -> None:
-    fired = ast.Name("__forerun_fired__", ast.Load())
-    slot = ast.Subscript(fired, ast.Constant(key), ast.Store())
-    count = ast.AugAssign(slot, ast.Add(), ast.Constant(1))
-    node.body.insert(0, ast.copy_location(count, node))
+    """Once there are enough, all that is left is a look into a set, which a tight loop can bear."""
+    count = ast.parse(f"if {key!r} not in __forerun_common__: __forerun_fired__({key!r})").body[0]
+    for part in ast.walk(count):
+        ast.copy_location(part, node)
+    node.body.insert(0, count)

@@ -29,7 +29,9 @@ _MANY = sys.maxsize
 class Hooks:
     def __init__(self, runtime: Runtime, costs: HandoutCosts | None = None) -> None:
         self.runtime = runtime
-        self.costs = costs or HandoutCosts(_item_overhead_s(), _piece_overhead_s())
+        self.costs = costs or HandoutCosts(
+            _item_overhead_s(), _piece_overhead_s(), _tick_overhead_s()
+        )
 
     def install(self) -> None:
         runtime, time = self.runtime, JobTime(self.runtime)
@@ -37,7 +39,8 @@ class Hooks:
             "quiet": runtime.code.quiet,
             "residuals": runtime.code.residuals,
             "seen": runtime.code.seen,
-            "fired": runtime.code.fired,
+            "fired": runtime.code.count_firing,
+            "common": runtime.code.common,
             "thresholds": _Thresholds(runtime),
             "runtime": runtime,
             "statements": Statements(runtime),
@@ -177,6 +180,26 @@ def _piece_overhead_s() -> float:
         return (monotonic() - started_s) / 300
 
     return 0.8 * min(timed_s() for _ in range(3))
+
+
+def _tick_overhead_s() -> float:
+    def written_s(n: int = 0) -> float:
+        started_s = monotonic()
+        while n < 1000:
+            n += 1
+        return monotonic() - started_s
+
+    def rewritten_s(n: int = 0) -> float:
+        started_s = monotonic()
+        for () in repeat(()):
+            if not n < 1000:
+                break
+            n += 1
+        return monotonic() - started_s
+
+    # Python speeds a function up only after some calls.
+    fastest_s = [min(timed() for _ in range(12)) for timed in (written_s, rewritten_s)]
+    return max(fastest_s[1] - fastest_s[0], 0.0) / 1000
 
 
 def _item_overhead_s() -> float:

@@ -27,6 +27,7 @@ class HandoutCosts(NamedTuple):
 
     item_s: float
     piece_s: float
+    tick_s: float = 0.0  # further, for each turn of a `while` that runs as a `for`
 
 
 class Loop(RunningLoop):
@@ -48,6 +49,7 @@ class Loop(RunningLoop):
         runtime.stack.append(self)
         size, asked, exhausted = 1, 0, False
         most = PIECE_IF_PASSING if self.site.passes_over else PIECE
+        item_s = costs.item_s + costs.tick_s * self.site.is_while
         try:
             while size:
                 before = asked = taken()
@@ -57,7 +59,7 @@ class Loop(RunningLoop):
                     asked += piece
                     yield piece
                 count = taken() - before
-                clock.overhead.total_s += count * costs.item_s + count // most * costs.piece_s
+                clock.overhead.total_s += count * item_s + count // most * costs.piece_s
                 if taken() < asked:
                     break
                 size = self._next_stride(size, taken())

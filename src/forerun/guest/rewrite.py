@@ -101,8 +101,10 @@ class _Rewriter(ast.NodeTransformer):
             x.lstrip(".") for x in names if names[x].rpartition(".")[2] in CLOCK_CALLS
         )
         for node in ast.walk(tree):
-            if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store):
-                code.program.attributes.add(node.attr)
+            if isinstance(node, ast.Attribute):
+                code.program.named.add(node.attr)
+                if isinstance(node.ctx, ast.Store):
+                    code.program.attributes.add(node.attr)
             elif isinstance(node, ast.ClassDef):
                 fields = (n.target for n in node.body if isinstance(n, ast.AnnAssign))
                 code.program.attributes.update(name_of(field) or "" for field in fields)

@@ -10,7 +10,6 @@ from datetime import datetime, timedelta
 from numbers import Integral, Real
 from typing import Any, NamedTuple
 
-from .branches import ENOUGH_FIRINGS
 from .costs import PeriodicBranch
 from .sites import Exit, LoopSite, Test
 from .syntax import CLOCK
@@ -258,7 +257,7 @@ class Schedule:
             for branch in self.site.branches.values()
             if branch.is_counted
             and branch.work.costly
-            and self.code.fired[branch.key] < ENOUGH_FIRINGS
+            and branch.key not in self.code.common
             and branch.key not in foreseen
             and not any(self._is_switched_off(key) for key in branch.tests)
             and (

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 from .native import read_locals, write_local
 from .user_code import UserCode
+from .writes import Program
 
 MOST_DEPTH = 3
 MOST_OWNERS = 400
@@ -79,9 +80,7 @@ def places(
                 name = f"{'.' * (len(path) > 1 and not isinstance(owner, _Closure))}{key}"
                 yield Place((*path, key), name, owner, value, _is_own(value, modules))
             if len(path) <= MOST_DEPTH and len(queue) < MOST_OWNERS:
-                queue += _below(
-                    (*path, key), value, users, modules, code.program.attributes, visited
-                )
+                queue += _below((*path, key), value, users, modules, code.program, visited)
 
 
 @lru_cache(maxsize=1)
@@ -100,7 +99,7 @@ def _below(
     value: Any,
     users: bool,
     modules: dict[str, Any],
-    attributes: set[str],
+    program: Program,
     visited: set[int],
 ) -> list[tuple[tuple[Any, ...], Any, dict[Any, Any], bool]]:
     """A library's object is looked through for the user's, but its own state is left alone."""
@@ -126,7 +125,7 @@ def _below(
     own = _is_own(value, modules)
     if not own and not (users and _holds_own(value, modules)):
         return []
-    if own and (members := _inline_attributes(value, attributes)):
+    if own and (members := _inline_attributes(value, program)):
         return [(path, value, members, True)]
     try:
         variables = object.__getattribute__(value, "__dict__")
@@ -137,7 +136,7 @@ def _below(
     return [(path, variables, variables, own)]
 
 
-def _inline_attributes(value: Any, names: set[str]) -> dict[str, Any] | None:
+def _inline_attributes(value: Any, program: Program) -> dict[str, Any] | None:
     """Python 3.11 and 3.12 keep attributes in the object until its dict is asked for.
 
     From then on every use of them is slower, so they are read by name, if all can be.
@@ -146,12 +145,14 @@ def _inline_attributes(value: Any, names: set[str]) -> dict[str, Any] | None:
         return None
     kind = type(value)
     found = {}
-    for name in names:
+    is_options = kind.__name__ == "Namespace"  # Those that the code never names can't matter.
+    for name in program.named if is_options else program.attributes:
         if not hasattr(type(getattr(kind, name, None)), "__get__"):
             with suppress(AttributeError):
                 found[name] = object.__getattribute__(value, name)
     known = {id(kind), *map(id, found.values())}
-    return found if all(id(held) in known for held in gc.get_referents(value)) else None
+    is_whole = is_options or all(id(held) in known for held in gc.get_referents(value))
+    return found if is_whole else None
 
 
 def _is_own(value: object, modules: dict[str, Any]) -> bool:

@@ -70,7 +70,7 @@ class LoopSite:
         self.branches: dict[ast.If, Branch] = {}  # whose firings are counted
         self.held = False  # must run whole
         self.passes_over = any(isinstance(n, ast.Continue) for n in walk(node.body if node else ()))
-        self.awaits = False
+        self.awaits, self.is_while = False, isinstance(node, ast.While)
         self.residuals: list[str] = []  # the tests that may wait for it to converge
         self.gathers = False  # a comprehension
         self.sizes: tuple[Any, Any] = None, None  # the latest `sizes.SizeTable`, and what it is of

@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from .branches import ENOUGH_FIRINGS
 from .sites import LoopSite, Test
 from .syntax import LOOPS, called, loads, name_of, walk
 from .writes import Program
@@ -22,7 +23,7 @@ _KEYED |= {"popleft", "put", "write", "commit", "flush", "close", "len"}
 
 
 class UserCode:
-    """Rewritten code reads `quiet`, and writes `seen` and `fired`.
+    """Rewritten code reads `quiet` and `common`, and writes `seen`.
 
     Syntax trees would add to the job's memory, so they are parsed again where a loop proves long.
     """
@@ -37,11 +38,17 @@ class UserCode:
         self.sites: dict[str, LoopSite] = {}
         self.tests: dict[str, Test] = {}
         self.seen: dict[str, tuple[Any, Any]] = {}  # the sides of tests made in other frames
-        self.fired: defaultdict[str, int] = defaultdict(int)  # by `branches.Branch.key`
+        self._fired: defaultdict[str, int] = defaultdict(int)  # by `branches.Branch.key`
+        self.common: set[str] = set()  # branches that have fired often enough to be sampled
         self.residuals: dict[str, Any] = {}  # by test, for the long loops that are running
         self.quiet: set[str] = set()  # sites that run as written, for speed
         self.thresholds: set[str] = set()  # tests that `threshold_branches` follows
         self._bodies: dict[LoopSite, LoopBody] = {}
+
+    def count_firing(self, key: str) -> None:
+        self._fired[key] += 1
+        if self._fired[key] >= ENOUGH_FIRINGS:
+            self.common.add(key)
 
     def rewatch(self, quieted: list[str]) -> None:
         """Inner loops that were short so far may not be from here on."""

@@ -103,6 +103,7 @@ class Program:
         self.calls: set[str] = set()
         self.scaled: set[str] = set()
         self.attributes: set[str] = set()  # that are set anywhere
+        self.named: set[str] = set()  # attributes that are set or read
 
     def read(self, function: ast.FunctionDef) -> None:
         if function.name in ("__init__", "__post_init__"):
