@@ -42,6 +42,23 @@ def test_suggest_prints_rows_to_run_and_formulas_stay_text(desk, rows):
     ] * 2
 
 
+@pytest.mark.parametrize(
+    ("form", "odd"),
+    [("{}M", "3000k"), ("{} GiB", "3072MiB"), ("{}_000_000", "#N/A"), ("{}", "?"), ("{}", "auto")],
+)
+def test_a_size_counts_as_a_number_however_it_is_written(desk, form, odd):
+    def row(size):
+        return {"environment": "m", "task_size": odd if size == 3 else form.format(size)}
+
+    desk.write("known.csv", [row(size) | {"time_s": 10 * size} for size in (1, 2, 3, 4, 6, 10, 12)])
+    desk.write("rows.csv", [row(8)])
+    desk.call("model", "train", "known.csv", "-o", "m")
+
+    (said,) = desk.table("model", "predict", "m", "rows.csv")
+
+    assert float(said["predicted_s"]) == pytest.approx(80, rel=0.15)
+
+
 def test_a_table_as_users_save_it():
     Path("a").write_text("environment,task_name,res_cpus,time_s\npi,fft,0.5,2.5\npc,fft,1,1\n")
     Path("b").write_text(

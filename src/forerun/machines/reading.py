@@ -18,6 +18,8 @@ from forerun.machines.unused_columns import CHECKED_ROWS, check_unused_columns
 MOST_ROWS = 5_000_000
 MOST_COLUMNS = 2000
 UNNAMED = "unnamed"  # the machine of rows that name none
+_NO_VALUE = UNKNOWN | {"?", "--", "#n/a", "<na>", "#value!", "#div/0!"}
+_UNDERSCORED = re.compile(r"[1-9][0-9]{0,2}(?:_[0-9]{3})+")
 _NUMBER = re.compile(r"[+-]?(?:[0-9]+[.,]?[0-9]*|[.,][0-9]+)(?:[eE][+-]?[0-9]{1,2})?")
 
 
@@ -42,8 +44,10 @@ def read_questions(path: Path, renames: Mapping[str, str]) -> Questions:
 @lru_cache(2**16)
 def value_of(text: str, mark: str | None = None) -> Value:
     """`mark` is the decimal mark of its column, if that is known."""
-    if (text := text.strip()).lower() in UNKNOWN:
+    if (text := text.strip()).lower() in _NO_VALUE:
         return None
+    if _UNDERSCORED.fullmatch(text):
+        return float(text)
     if not (_NUMBER.fullmatch(text) or is_grouped(text.lstrip("+-"))):
         return text
     size = number(text.lstrip("+-"), mark) or 0.0

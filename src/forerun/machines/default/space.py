@@ -143,7 +143,7 @@ class Space:
 def _kinds(encoder: Encoder, group: Group, of_task: bool) -> list[Kind]:
     numeric = encoder.numeric if len(encoder.numeric) <= FEW_NUMBERS else []
     found = []
-    for column in (*encoder.vocabularies, *numeric):
+    for column in dict.fromkeys((*encoder.vocabularies, *numeric)):
         for stem in (False, True)[: 1 if column in numeric else 2]:
             labels = numbered(Kind(of_task, column, stem, []).label(group.keys))[0]
             most = FEW_WORDS if column in numeric else len(group.keys) - 1
