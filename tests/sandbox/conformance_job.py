@@ -211,6 +211,22 @@ def new_programs_and_modules():
 
 
 @case
+def scripts_of_new_interpreters():
+    """As in a virtual environment that the job makes."""
+    shutil.copy("/bin/sh", "new/sh")
+    texts = {
+        "tool": f'#! {TOP}/new/sh -u \necho "$0" $# "$1" "$2"',
+        "nested": f"#!{TOP}/new/tool one word\n",
+        "lost": f"#!{TOP}/two\n",
+    }
+    for name, text in texts.items():
+        Path("new", name).write_text(text)
+        os.chmod(f"new/{name}", 0o755)
+    _, said = shell("new/tool 'a b' c; new/tool $(seq 5000); new/nested x")
+    return said.replace(TOP, ""), error_of(subprocess.run, "new/lost")
+
+
+@case
 def pipes_sockets_and_temporary_files():
     with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile() as file:
         file.write(b"unnamed")

@@ -7,7 +7,7 @@ import struct
 from collections.abc import Callable
 from itertools import count
 
-from forerun.sandbox.helper import kernel, seccomp
+from forerun.sandbox.helper import kernel, scripts, seccomp
 from forerun.sandbox.helper.seccomp import ALLOW, ASK, AT_FDCWD, Bpf
 from forerun.sandbox.helper.tracer import TracedCall
 from forerun.sandbox.helper.view import Location, View, failure
@@ -37,6 +37,7 @@ _ACCESS = ("access", "faccessat", "faccessat2")
 # Positions in a merged folder's listing. They fit every file system's, and are unlike their own.
 _END, _POSITIONS = 0x5F0F0F0F, 2**28
 _MOST_OPEN_LISTINGS = 4096
+_MOST_NESTED_SCRIPTS = 5  # as in the kernel
 
 Entry = tuple[int, int, bytes]  # inode, type, name
 
@@ -110,7 +111,26 @@ class ReadGuard:
                 call.after = lambda result: result or self._update(call, found.path, merged.mode)
         elif self._read_only and call.name in _ACCESS and self._view.is_real(found):
             call.after = lambda result: 0 if result == -errno.EROFS else result
+        elif call.name == "execve":
+            found = self._interpreter(call, found) or found
         return show(call, name_at, found)
+
+    def _interpreter(self, call: TracedCall, found: Location) -> Location | None:
+        """The kernel looks for a script's interpreter among the real files. So where the job has
+        made it, as in a new virtual environment, the call starts that with the script's name."""
+        words: list[bytes] = []
+        diverted = False
+        for _ in range(_MOST_NESTED_SCRIPTS):
+            if not (line := scripts.interpreter_of(found.real, found.mode)):
+                break
+            words[:0] = line
+            found = locate(self._view, call, AT_FDCWD, os.fsdecode(line[0]), follow=True)
+            diverted |= found.diverted
+        if not diverted:
+            return None
+        given = scripts.pointers_at(call, call.arguments[1])
+        call.changes[1] = (*words, call.arguments[0], *given[1:])
+        return found._replace(diverted=True)
 
     def _update(self, call: TracedCall, folder: str, mode: int | None) -> int:
         """A merged folder keeps its identity, but Python finds new modules by its time."""

@@ -8,6 +8,7 @@ import errno
 import mmap
 import os
 import signal
+import struct
 from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING
@@ -28,10 +29,10 @@ _EXEC, _SECCOMP, _STOP = 4, 7, 128
 _CALL_EXIT = signal.SIGTRAP | 0x80
 _ALL_THREADS = 0x40000000  # __WALL
 _BUFFER_BYTES = 3 * 4096  # room for two paths
-_NEW_BUFFER = (
-    *(0, _BUFFER_BYTES, mmap.PROT_READ | mmap.PROT_WRITE),
-    *(mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS, -1, 0),
-)
+_BUFFER_KIND = (mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS, -1, 0)
+
+# Bytes are passed as a pointer to them, and a tuple of texts or their addresses as an argv.
+Argument = int | bytes | tuple[int | bytes, ...]
 
 
 def attach(pid: int) -> None:
@@ -62,7 +63,7 @@ class _Memory:
 
     def __init__(self, tid: int) -> None:
         self.fd = os.open(f"/proc/{tid}/mem", os.O_RDWR)
-        self.free_buffers: list[int] = []
+        self.free_buffers: list[tuple[int, int]] = []  # address and size
 
 
 class TracedCall(Syscall):
@@ -79,8 +80,8 @@ class TracedCall(Syscall):
         self.name, self.pid, self.arguments = NAMES[registers.number], tid, registers.arguments
         self.registers, self.memory = registers, memory
         self.number = registers.number
-        self.changes: dict[int, int | bytes] = {}  # Bytes are passed as a pointer to them.
-        self.buffer = 0
+        self.changes: dict[int, Argument] = {}
+        self.buffer = self.buffer_bytes = 0
 
     def read(self, address: int, size_bytes: int) -> bytes:
         return os.pread(self.memory.fd, size_bytes, address)
@@ -95,6 +96,22 @@ class TracedCall(Syscall):
 
     def become(self, name: str, *arguments: int | bytes) -> None:
         self.number, self.changes = NUMBERS[name], dict(enumerate(arguments))
+
+
+def _laid_out(changes: dict[int, Argument], start: int) -> tuple[dict[int, int], bytes]:
+    """The changed arguments' registers, and what they point to in a buffer at `start`."""
+    data = bytearray()
+
+    def put(value: Argument) -> int:
+        if isinstance(value, int):
+            return value
+        if isinstance(value, tuple):
+            pointers = [item if isinstance(item, int) else put(item + b"\0") for item in value]
+            value = struct.pack(f"{len(pointers) + 1}P", *pointers, 0)
+        data.extend(bytes(-len(data) % 8) + value)
+        return start + len(data) - len(value)
+
+    return {at: put(value) for at, value in changes.items()}, bytes(data)
 
 
 class Tracer:
@@ -157,27 +174,27 @@ class Tracer:
         kernel.ptrace(_CONTINUE, tid, 0, 0)
 
     def _change(self, call: TracedCall) -> None:
-        texts = [value for value in call.changes.values() if isinstance(value, bytes)]
-        if texts and not call.memory.free_buffers:
+        free = call.memory.free_buffers
+        start, room_bytes = free[-1] if free else (0, 0)
+        arguments, data = _laid_out(call.changes, start)
+        if len(data) > room_bytes:
             # Not the stack: Go's and other small ones have no room beneath them.
-            call.become("mmap", *_NEW_BUFFER)
+            call.buffer_bytes = max(len(data), _BUFFER_BYTES)
+            call.become("mmap", 0, call.buffer_bytes, *_BUFFER_KIND)
             call.after = None
-        elif texts:
-            call.buffer = call.memory.free_buffers.pop()
+            arguments, _ = _laid_out(call.changes, 0)
+        elif data:
+            call.buffer, call.buffer_bytes = free.pop()
             with suppress(OSError):  # Only if it is dying.
-                call.write(call.buffer, b"".join(texts))
-        arguments, address = {}, call.buffer
-        for at, value in call.changes.items():
-            arguments[at] = address if isinstance(value, bytes) else value
-            address += len(value) if isinstance(value, bytes) else 0
+                call.write(call.buffer, data)
         call.registers.change_call(call.number, arguments)
 
     def _leave(self, call: TracedCall) -> None:
         result = Registers(call.pid).result
         if call.buffer:
-            call.memory.free_buffers.append(call.buffer)
+            call.memory.free_buffers.append((call.buffer, call.buffer_bytes))
         if call.number == NUMBERS["mmap"] and result > 0:
-            call.memory.free_buffers.append(result)
+            call.memory.free_buffers.append((result, call.buffer_bytes))
             call.registers.repeat_call()
             return
         if call.after:
