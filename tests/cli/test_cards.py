@@ -49,3 +49,9 @@ def test_a_damaged_file_is_named_and_left_alone(home, text):
 def test_cards_and_machines_are_not_compared(forerun):
     refused = forerun("plan", "--on", "l4", "--on", "board", "--", "true")
     assert refused.returncode == 2 and "'board' is not" in refused.stderr
+
+
+@pytest.mark.parametrize(("name", "meant"), [("A100", "a100-80-sxm"), ("RTX 4090", "rtx4090")])
+def test_a_loose_name_is_answered_with_the_cards_that_it_may_mean(forerun, name, meant):
+    refused = forerun("predict", "--on", name, "--", "true")
+    assert refused.returncode == 2 and meant in refused.stderr and "l40s" not in refused.stderr

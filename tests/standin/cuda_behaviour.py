@@ -168,6 +168,21 @@ def check_loaders_and_threads():
     assert found == [True]
 
 
+def check_sparse_matrices_keep_their_entries():
+    edges = torch.stack([torch.arange(2**16), torch.arange(2**16).flip(0)])
+    graph = torch.sparse_coo_tensor(edges, torch.ones(2**16), (2**16, 2**16))
+    assert peak_of(graph.cuda) == 20 * 2**16 and not graph.is_cuda
+    graph, features = graph.cuda(), torch.randn(2**16, 8, device="cuda", requires_grad=True)
+    assert graph.is_cuda and graph.is_sparse and not graph.cpu().is_cuda
+    assert graph.coalesce().indices().is_cuda and graph.coalesce().indices()[1, 0] == 2**16 - 1
+    torch.spmm(graph, features).sum().backward()
+    assert features.grad.shape == (2**16, 8) and (features.T @ graph).shape == (8, 2**16)
+    weights = torch.ones(2**16, device="cuda", requires_grad=True)
+    learnt = torch.sparse_coo_tensor(edges.cuda(), weights, graph.shape)
+    torch.sparse.mm(learnt.t(), features).sum().backward()
+    assert weights.grad.is_cuda and refused(lambda: graph @ features.T, RuntimeError)
+
+
 def check_data_parallel_and_compile():
     model = torch.compile(nn.DataParallel(nn.Linear(4, 2)).cuda())
     assert model(torch.ones(6, 4)).is_cuda

@@ -77,6 +77,14 @@ def find(name: str) -> Card | None:
     return every().get(name.strip().lower())
 
 
+def ids_like(name: str) -> list[str]:
+    """The cards that a model's number, such as `A100` or `RTX 4090`, may mean."""
+    wanted = re.sub(r"nvidia|geforce|tesla|gb|[^a-z0-9]", "", name.lower())
+    if len(wanted) < 2 or wanted.isalpha():
+        return []
+    return [card for card in every() if wanted in card.replace("-", "")]
+
+
 def add(name: str, like: str | None, changes: Mapping[str, str | float | None]) -> Card:
     """A new card starts from the one that it is `like`. A known one keeps what is not given."""
     name, own, known = name.strip().lower(), _own(), every()

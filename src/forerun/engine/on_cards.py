@@ -1,5 +1,6 @@
 """Forecast a job on cards of the catalogue, none of which need be here."""
 
+import platform
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -18,7 +19,7 @@ from forerun.requests.request import ForecastRequest
 
 def cards_among(names: Sequence[str]) -> list[Card]:
     """A machine's profile comes before a card of the same name."""
-    found = [None if Profiles(home()).get(name) else catalogue.find(name) for name in names]
+    found = [None if _is_machine(name) else _card(name) for name in names]
     cards = list(dict.fromkeys(filter(None, found)))
     if cards and None in found:
         stranger = names[found.index(None)]
@@ -27,6 +28,17 @@ def cards_among(names: Sequence[str]) -> list[Card]:
             "alone; `forerun machine list` shows both."
         )
     return cards
+
+
+def _is_machine(name: str) -> bool:
+    return name == platform.node() or Profiles(home()).get(name) is not None
+
+
+def _card(name: str) -> Card | None:
+    """People say `a100` for any of four cards, whose sizes and speeds differ."""
+    if (card := catalogue.find(name)) is None and (meant := catalogue.ids_like(name)):
+        raise UsageError(f"on: no card is called {name!r}. Name one of: {', '.join(meant)}.")
+    return card
 
 
 def forecasts_on(

@@ -162,6 +162,8 @@ class CardMode(TorchDispatchMode):
         if traits.foreign or not work.modelled:
             recorder.note("untimed", traits.name)
         outputs = written or list(tensors_in(result))
+        if any(tensor.layout is not torch.strided for tensor in outputs):
+            recorder.note("no_stand_in", "sparse gradients")  # They are counted as dense ones.
         small = 0 < len(outputs) <= 2 and all(map(values.is_small, outputs))
         layouts = mapped(lambda t: Layout(t.shape, t.stride(), t.dtype), result)
         return Plan(layouts, recorder.indices(work.kernels), work.scratch_bytes, small)

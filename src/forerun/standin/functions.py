@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils._device import DeviceContext, _device_constructors
 
-from . import autocast, tensors, values, weights
+from . import autocast, sparse, tensors, values, weights
 from .dispatch import CardMode
 from .recorder import recorder
 from .tensors import CPU, META, block_of, current_device, no_dispatch, tensors_in
@@ -74,6 +74,11 @@ class CudaMode(TorchFunctionMode):
         if is_card(target):
             return to_card(function, args, kwargs)
         found = tensors_in([*args, *kwargs.values()] if kwargs else args)
+        if sparse.any_used or function in sparse.MAKERS:
+            found = iter(inputs := list(found))
+            makes = function in sparse.MAKERS and any(map(_is_on_card, inputs))
+            if makes or any(map(sparse.is_on_card, inputs)):
+                return on_card(sparse.call, (function, args, kwargs), {})
         if function in _BACKWARD or (any(map(_is_on_card, found)) and str(target) != "meta"):
             return on_card(handlers.get(function, function), args, kwargs)
         with no_dispatch():
@@ -96,7 +101,7 @@ def _defaults_to_card(function: Any) -> bool:
 def _is_on_card(tensor: Tensor) -> bool:
     # A subclass with its own __torch_function__ would otherwise see our questions.
     with tensors.no_functions():
-        return block_of(tensor) is not None
+        return block_of(tensor) is not None or (sparse.any_used and sparse.is_on_card(tensor))
 
 
 def on_card(function: Call, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -115,6 +120,8 @@ def to_card(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         kwargs = {**kwargs, "device": META}
     else:
         args = (args[0], META, *args[2:])
+    if function in sparse.MAKERS or (function is Tensor.to and args[0].layout != torch.strided):
+        return on_card(sparse.call, (function, args, kwargs), {})
     if function is Tensor.to:
         weights.note_upload(args[0])
         if args[0].is_meta and not block_of(args[0]):
