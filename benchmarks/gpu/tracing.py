@@ -48,6 +48,8 @@ def main() -> None:
         for job in sys.stdin.read().splitlines():
             gc.collect()
             gc.freeze()
+            for log in Path(folder).iterdir():
+                log.unlink()
             recorder.begin_process()
             try:
                 found = trace(job, recorder)

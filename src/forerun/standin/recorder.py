@@ -21,6 +21,7 @@ import sys
 from array import array
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from time import monotonic
 from types import FrameType
 from typing import Any
@@ -58,9 +59,9 @@ class Recorder:
         self._path = os.path.join(self.folder, f"{self.clock.started_s!r}{SUFFIX}")
         self.launched: Counter[int] = Counter()
         self._counts: defaultdict[int, int] = defaultdict(int)
-        self._events = array("q")
-        self._allocator, self._replayed = Allocator(), 0
-        self._written_events = self._written_kernels = 0
+        self._events = array("q")  # not yet written: kept, they would pass for the job's growth
+        self._allocator: Allocator | None = None
+        self._replayed = self._written_kernels = 0
         self._places: dict[int, tuple[str, int]] = {}
         self._place = ("", 0)
         self._holders: defaultdict[str, list[int]] = defaultdict(list)
@@ -164,18 +165,21 @@ class Recorder:
             self._lead_s, self.timeline = self.timeline.now_s, Timeline()
 
     def _write(self, line: dict[str, Any], counts: dict[int, int]) -> None:
-        events = self._events[self._written_events :]
-        new = self.kernels[self._written_kernels :]
-        self._written_events += len(events)
-        self._written_kernels += len(new)
-        line.update(new=new, kernels=counts, memory=events.tolist(), totals=self.totals)
-        line.update(places=self._places, holders=self._holders, notes=self._notes)
-        self._places, self._holders, self._notes = {}, defaultdict(list), []
-        text = json.dumps({key: value for key, value in line.items() if value}) + "\n"
         try:
             descriptor = os.open(self._path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)
         except OSError:  # The job has used up its descriptors; it must not fail for us.
             return
+        if self._allocator:
+            self._replay(self._allocator)
+        # A collection may free a tensor at any moment, and so add an event.
+        events = self._events[: self._replayed if self._allocator else None]
+        del self._events[: len(events)]
+        new = self.kernels[self._written_kernels :]
+        self._replayed, self._written_kernels = 0, self._written_kernels + len(new)
+        line.update(new=new, kernels=counts, memory=events.tolist(), totals=self.totals)
+        line.update(places=self._places, holders=self._holders, notes=self._notes)
+        self._places, self._holders, self._notes = {}, defaultdict(list), []
+        text = json.dumps({key: value for key, value in line.items() if value}) + "\n"
         os.write(descriptor, text.encode())
         os.close(descriptor)
 
@@ -208,10 +212,19 @@ class Recorder:
     def allocator(self) -> Allocator:
         """Brought up to date only for a job that asks about its memory."""
         with self:
-            while self._replayed < len(self._events):
-                self._allocator.apply(self._events[self._replayed])
-                self._replayed += 1
-        return self._allocator
+            if self._allocator is None:
+                self._allocator = Allocator()
+                with suppress(FileNotFoundError), open(self._path, "rb") as log:
+                    for line in log:
+                        for event in json.loads(line).get("memory", ()):
+                            self._allocator.apply(event)
+            self._replay(self._allocator)
+            return self._allocator
+
+    def _replay(self, allocator: Allocator) -> None:
+        while self._replayed < len(self._events):
+            allocator.apply(self._events[self._replayed])
+            self._replayed += 1
 
     def note(self, code: str, detail: str = "") -> None:
         note = (code, detail, *job_place())
