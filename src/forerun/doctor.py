@@ -81,6 +81,8 @@ def _backends() -> tuple[str | None, list[Check]]:
             detail, remedy = status.reason or "", f"Probes use {chosen}, so you need do nothing."
             if BACKENDS.index(status.backend) < BACKENDS.index(chosen):
                 remedy += f" {status.remedy}"
+        elif status.hits_all:
+            detail, remedy = status.reason or "", status.remedy
         else:
             other = f"Set sandbox to {working[0]}." if working else WITHOUT_A_SANDBOX
             detail, remedy = status.reason or "", f"{other} {status.remedy}"

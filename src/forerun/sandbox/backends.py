@@ -35,6 +35,7 @@ class BackendStatus:
     reason: str | None = None
     remedy: str | None = None
     traced: bool = False  # whether a tracer stood in for overlays
+    hits_all: bool = False  # whether the cause would also stop a probe with no sandbox
 
 
 def check_backends() -> tuple[BackendStatus, ...]:

@@ -51,7 +51,7 @@ def try_in(folder: Path, backend: Backend, policy: Policy) -> BackendStatus:
             job.wait(None)
             outcome = job.finish()
     except HostError as error:
-        return BackendStatus(backend, False, error.reason, error.remedy)
+        return BackendStatus(backend, False, error.reason, error.remedy, hits_all=True)
     except ForerunError as error:
         return next(iter(sandbox.failures), BackendStatus(backend, False, error.message, _REPORT))
     finally:
