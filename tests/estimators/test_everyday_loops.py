@@ -3,6 +3,31 @@
 import pytest
 
 KNOWABLE = {
+    "groups for a later loop": """
+        import collections
+        d=collections.defaultdict(list)
+        for i in range(30000):
+            time.sleep(0.002); d[i%300].append(i)
+        for k,v in d.items():
+            for x in v: time.sleep(0.005)
+    """,
+    "output at intervals of simulated time": """
+        t=0.0;dt=1e-3;nxt=0
+        while t<30:
+            time.sleep(0.004); t+=dt
+            if t>=nxt: time.sleep(1); nxt+=0.5
+    """,
+    "a list of a generator": """
+        def read():
+            for i in range(20000):
+                time.sleep(0.004); yield i
+        xs=list(read())
+        for x in xs: time.sleep(0.006)
+    """,
+    "a dict of pairs": """
+        def f(x): time.sleep(0.01); return x
+        s=dict((x,f(x)) for x in range(20000))
+    """,
     "fileinput": """
         import fileinput
         open('a.txt','w').write(('x'*60+'\\n')*40000)
@@ -56,6 +81,36 @@ KNOWABLE = {
     """,
 }
 UNCERTAIN = {
+    "an evaluation that grows": """
+        hist=[]
+        def evaluate():
+            for h in hist: time.sleep(0.0005)
+        for s in range(10000):
+            time.sleep(0.005); hist.append(s)
+            if (s+1)%500==0: evaluate()
+    """,
+    "a dear block in a grid": """
+        import itertools
+        for m,n,seed in itertools.product(['a','b','c','d','e'],[1,2,3,4],range(10)):
+            time.sleep({'a':.1,'b':.1,'c':3,'d':.1,'e':.2}[m])
+    """,
+    "work where a key changes": """
+        rows=[i//5000 for i in range(50000)]; cur=None; acc=[]
+        for r in rows:
+            time.sleep(0.001)
+            if r!=cur:
+                time.sleep(len(acc)*0.002); acc=[]; cur=r
+            acc.append(r)
+    """,
+    "a graph for a later loop": """
+        adj={i:set() for i in range(200)}
+        for a in range(200):
+            for b in range(200):
+                time.sleep(0.002)
+                if (a*b)%3==0: adj[a].add(b)
+        for a in adj:
+            for b in adj[a]: time.sleep(0.01)
+    """,
     "a length that doubles now and then": """
         L=16
         for e in range(60):
@@ -108,3 +163,13 @@ def test_the_range_holds(simulate, name):
 
     assert answer.wall_s.high is not None
     assert answer.holds()
+
+
+def test_a_time_step_that_shrinks_is_followed(simulate):
+    answer = simulate("""
+        t=0.0
+        while t<10:
+            dt=0.002/(1+t); time.sleep(0.005); t+=dt
+    """)
+
+    assert answer.is_right(within=0.2)  # At its first pace it would take a fifth of the time.

@@ -19,6 +19,7 @@ TREND_RATIO = 1.2  # stations closer in cost than this differ by noise
 LONE_ERROR = 0.05  # of a branch that was timed once
 STATIONS = 20  # samples are pooled into at most this many places along the loop
 STEP_ERROR = 0.29  # a step anywhere between two stations, over its height times their distance
+TREND_ERROR = 0.2  # of what a trend adds to a branch
 SIZE_EXPLAINS = 0.5  # a size counts if it leaves at most this share of the variance
 
 
@@ -92,6 +93,13 @@ class Projection(NamedTuple):
 class _Extra(NamedTuple):
     cost: float
     error: float
+    trend: Fit | None = None  # where firings get dearer along the loop
+
+    def at(self, position: float) -> _Extra:
+        if self.trend is None:
+            return self
+        cost = max(self.trend.at([position]), 0.0)
+        return _Extra(cost, TREND_ERROR * abs(cost - self.cost))
 
 
 class _Station(NamedTuple):
@@ -126,6 +134,7 @@ def project(spans: Sequence[Span], gaps: Sequence[Gap], shape: Shape) -> Project
     periodics = sorted(set(shape.periodics), key=lambda periodic: periodic.period)
     flips = sorted(set(shape.flips))
     samples = _samples(spans, gaps[0].start, periodics, shape)
+    samples, landing_rate = _landings_spread(samples, gaps, periodics)
     stretches: dict[int, list[Span]] = {}
     for span in samples:
         stretches.setdefault(bisect_right(flips, span.start), []).append(span)
@@ -137,8 +146,10 @@ def project(spans: Sequence[Span], gaps: Sequence[Gap], shape: Shape) -> Project
         plain = curve.cost(*gap)
         # A step after a jump may have come of the place, and then this gap is as its neighbours.
         rival = _curve(usual).cost(*gap) if _is_doubtful(usual, later, gaps) else plain
-        lower = plain * max(plain / max(rival, plain / 100, 1e-12) - 1, 0)  # as a ratio
-        extras = [(b.fires(*gap), extra) for b, extra in _extras(own, samples, periodics, curve)]
+        least = min(rival, plain - landing_rate * gap.size)
+        lower = plain * max(plain / max(least, plain / 100, 1e-12) - 1, 0)  # as a ratio
+        known = _extras(own, samples, periodics, curve)
+        extras = [(b.fires(*gap), extra.at(gap.start + gap.size / 2)) for b, extra in known]
         gap_cost = max(plain + sum(count * extra.cost for count, extra in extras), 0.0)
         error = sum(count * extra.error for count, extra in extras)
         cost += gap_cost
@@ -204,6 +215,24 @@ def _samples(
     return sorted(kept)
 
 
+def _landings_spread(
+    spans: list[Span], gaps: Sequence[Gap], periodics: list[PeriodicBranch]
+) -> tuple[list[Span], float]:
+    """Where a jump changes a key, the next iteration pays for the group before, or for a new one.
+
+    That is shared among the iterations that ran. Returns what it adds to each too.
+    """
+    ends, starts = {sum(gap) for gap in gaps}, {span.start for span in spans}
+    plain = _plain(spans, periodics)
+    others = [span for span in plain if span.start not in ends]
+    if sum(span.size for span in others) < 10 * len(ends):  # Or it may be the loop's own way.
+        return spans, 0.0
+    least = PAUSE_RATIO * max(span.cost for span in others)
+    landings = [s for s in plain if s.start in ends and s.stop in starts and s.cost > least]
+    rate = sum(span.cost for span in landings) / sum(span.size for span in others)
+    return [s._replace(cost=s.cost + rate * s.size) for s in spans if s not in landings], rate
+
+
 def _split(gaps: Sequence[Gap], flips: list[int]) -> list[Gap]:
     pieces = []
     for start, size in gaps:
@@ -239,12 +268,19 @@ def _extras(
                     for s in fired
                 ]
                 each = sum(left) / sum(counts)
-                error = _standard_error([cost / count for cost, count in zip(left, counts)])
-                known.append(
-                    (periodic, _Extra(each, error if len(fired) > 1 else abs(each) * LONE_ERROR))
-                )
+                costs = [cost / count for cost, count in zip(left, counts)]
+                error = _standard_error(costs) if len(fired) > 1 else abs(each) * LONE_ERROR
+                known.append((periodic, _Extra(each, error, _rising(fired, costs))))
                 break
     return known
+
+
+def _rising(fired: list[Span], costs: list[float]) -> Fit | None:
+    """As for a checkpoint or a plot of all that the loop has gathered so far."""
+    if len(fired) < 4 or costs != sorted(costs) or costs[-1] < SWITCH_RATIO * costs[0]:
+        return None
+    fit = regress([[span.start for span in fired]], costs, [1.0] * len(costs))
+    return fit if fit.significance > 8 else None
 
 
 def _curve(spans: list[Span]) -> _Curve:

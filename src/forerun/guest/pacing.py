@@ -11,7 +11,7 @@ import math
 from bisect import bisect_right
 from typing import NamedTuple
 
-from .costs import PeriodicBranch, Shape, Span, fires, mean_rate
+from .costs import PAUSE_RATIO, PeriodicBranch, Shape, Span, fires, mean_rate
 
 PREFIX_SHARE = 0.35  # of the effort; twice that while successive windows disagree
 WINDOWS_AGREE = 0.2
@@ -98,6 +98,8 @@ class Pacer:
         stint_s = sum(span.cost for span in self.spans[self.stint :])
         if self.replay and not any(a <= view.position < b for a, b in self.replay):
             return False
+        if self._is_surprised(view):
+            return True
         if self.stations is not None:
             # The last station takes whatever more the samples have come to call for.
             is_last = not self.replay and self.stint_s and self.stations[-1] <= view.position
@@ -109,6 +111,13 @@ class Pacer:
             return True
         share = PREFIX_SHARE * (1 if self._windows_agree(view.shape.periodics) else 2)
         return stint_s + rate_s / 2 < share * view.effort_s
+
+    def _is_surprised(self, view: PacerInput) -> bool:
+        """One dear iteration after a jump may be a pause, or a dear part of the loop. Two tell."""
+        *earlier, last = self.spans
+        if len(earlier) < 2 or last.start == earlier[-1].stop or view.shape.sets_apart(last):
+            return False
+        return PAUSE_RATIO * mean_rate(earlier[1:]) < last.cost / last.size < view.budget_left_s / 4
 
     def _windows_agree(self, periodics: tuple[PeriodicBranch, ...]) -> bool:
         spans = [s for s in self.spans[1:] if not fires(s, periodics)]

@@ -170,6 +170,10 @@ class _Rewriter(ast.NodeTransformer):
         if len(node.args) == 1 and isinstance(lazy := node.args[0], ast.GeneratorExp):
             if called(node) in _GATHERS:
                 node.args[0] = ast.copy_location(ast.ListComp(lazy.elt, lazy.generators), lazy)
+            elif name_of(node.func) == "dict" and len(pair := getattr(lazy.elt, "elts", [])) == 2:
+                if not any(isinstance(part, ast.Starred) for part in pair):
+                    pairs = ast.DictComp(pair[0], pair[1], lazy.generators)
+                    node.args[0] = ast.copy_location(pairs, lazy)
             elif called(node) in _REDUCES:
                 node.args[0] = self._comprehension(lazy, None)
                 return node
@@ -185,10 +189,12 @@ class _Rewriter(ast.NodeTransformer):
         return shifted(node) if reads_clock(node) or called(node) == "sleep" else node
 
     def _maps_own_function(self, node: ast.Call) -> bool:
-        """`list(map(work, items))` and `max(items, key=work)` are loops that C runs."""
+        """Loops that C runs: `list(map(work, items))`, `list(read())`, `max(items, key=work)`."""
         if len(node.args) != 1 or not isinstance(node.func, ast.Name):
             return False
         items, word = node.args[0], node.func.id
+        if word in _GATHERS | _REDUCES and called(items) in self.runtime.code.program.generators:
+            return True
         works = [k.value for k in node.keywords if k.arg == "key" and word in ("max", "min")]
         if isinstance(items, ast.Call) and name_of(items.func) == "map":
             works += items.args[:1] * (word in _GATHERS | _REDUCES)

@@ -135,7 +135,7 @@ class _TestTracker:
             return driver[1] / driver[0].period
         if self.nature == "unsure" and abs(self.trend.total_change) < SURE_CHANGE:
             return None
-        return self.trend.slope() or None
+        return self.trend.pace or self.trend.slope() or None
 
     def flip(self, pace: float) -> int:
         """The first iteration on the far side of the comparison."""
@@ -198,7 +198,10 @@ class Schedule:
         tracker.read(position, sides)
         if tracker in self.expected:
             before, change = self.expected.pop(tracker)
-            tracker.astray = (tracker.trend.readings[-1][1] - before) / change < 0.5
+            moved = tracker.trend.readings[-1][1] - before
+            tracker.astray = moved / change < 0.5 and not tracker.trend.owed
+            if isinstance(before, float) and tracker.nature in ("counter", "unsure"):
+                tracker.trend.has_landed()
         if tracker.test.costly and all(isinstance(side, Real) for side in sides):
             # The loops around this one may be in other frames, and can't read it themselves.
             self.code.tests[tracker.test.key] = tracker.test._replace(nested=True)

@@ -9,6 +9,7 @@ from typing import Any
 from . import growth
 from .audit import StoreWatch
 from .costs import PeriodicBranch
+from .groups import Groups
 from .growth import Padding
 from .replay import replay
 from .running import RunningLoop
@@ -33,7 +34,7 @@ class State:
         self.fell_short = False
         self.has_resized = False  # a jump changed a whole number that may set the cost
         self.fillings: dict[tuple[Any, ...], Padding] = {}  # each container's latest
-        self.stores = StoreWatch()
+        self.stores, self._groups = StoreWatch(), Groups()
         self._heads: dict[tuple[Any, ...], int] = {}  # each container's first item, at first
         self._missed: set[str] = set()  # containers that changed, and a jump left as they were
         self._skipped, self._read_after_jump = 0, False
@@ -64,6 +65,8 @@ class State:
             followed = self._is_counter(place) if size is None else not self._is_made_afresh(place)
             if not followed:
                 continue
+            if size and place.name in self._body.used_later:
+                self._groups.read(place, position - self._skipped)
             if isinstance(place.value, (dict, set)):
                 self._keys.setdefault(place.path, Trend()).add(position - self._skipped, size or 0)
             trend = self.trends.setdefault(place.path, Trend())
@@ -111,7 +114,8 @@ class State:
                 fillings += self._grow(place, trend, change, size)
         for place in self._places():
             value = len(place.value) if type(place.value) is list else place.value
-            if type(value) is int and place.path in self.trends and not self._is_geometric(place):
+            is_number = type(value) is int or isinstance(value, float)
+            if is_number and place.path in self.trends and not self._is_geometric(place):
                 self.trends[place.path].land(start + size, value, size)
         return fillings
 
@@ -156,7 +160,8 @@ class State:
         shares = [
             trend.error / max(trend.readings[-1][1], trend.error)
             for path, trend in self.trends.items()
-            if trend.error and {path[-1], f".{path[-1]}"} & self._body.used_later
+            if trend.error and isinstance(trend.readings[-1][1], int)
+            if {path[-1], f".{path[-1]}"} & self._body.used_later
         ]
         return max(shares, default=0.0)
 
@@ -173,6 +178,9 @@ class State:
             ):
                 self.owed_keys[path] = round(more)
         found = self._places()
+        for place in (x for x in found if x.path not in self.fillings):
+            owed = self.owed_keys.get(place.path, 0)
+            self.fell_short |= not self._groups.fill(place, self._skipped, owed)
         return [filling for place in found if (filling := self._left_of_filler(place))] + [
             filling
             for place in found

@@ -87,7 +87,7 @@ class ThresholdBranch:
     def distance(self) -> float | None:
         """How far it is from firing, where that is a count or a time."""
         left, right = self.sides
-        kind = Real if self.timed else Integral
+        kind = Real if self.timed or self.steps else Integral
         if isinstance(left, kind) and isinstance(right, kind):
             return self.sign * (float(right) - float(left) + self._lag)
         return None
@@ -218,6 +218,7 @@ def _timing(branch: ThresholdBranch, readings: _Readings, fired: int) -> tuple[i
     if pace <= 0:
         return None
     strict = branch.holds in (operator.gt, operator.lt) and not branch.timed
+    strict &= isinstance(branch.sides[0], Integral)
     due = stop - 1 + math.ceil((last + strict) / pace)
     if branch.from_zero:
         return due, math.ceil((float(branch.sides[1]) + strict) / pace)

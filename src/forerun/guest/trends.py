@@ -27,15 +27,26 @@ class Trend:
     def __init__(self) -> None:
         self.readings: list[tuple[int, float]] = []
         self._landing: _Landing | None = None
-        self._pace: float | None = None  # once it has been seen to change
-        self._seen: tuple[float, int] = 0, 0  # its change and the iterations run, at that pace
+        self.pace: float | None = None  # once it has been seen to change between jumps
         self.error = 0.0  # since a change of pace may lie anywhere in a gap
+        self.owed = 0.0
+        # Its change and the iterations run at one pace, up to the last jump and up to now.
+        self._earlier: tuple[float, int] = 0, 0
+        self._seen: tuple[float, int] = 0, 0
         self._least_step = math.inf  # between two readings with no jump between them
 
     def land(self, position: int, value: float, size: int) -> None:
         """A jump over `size` iterations has left the number at `value`."""
-        pace = (value - self.readings[-1][1]) / size if self._pace is None else self._pace
-        self._landing = _Landing(position, value, size, pace)
+        pace = (value - self.readings[-1][1]) / size if self.pace is None else self.pace
+        self._landing, self._earlier = _Landing(position, value, size, pace), self._seen
+        self.error, self.owed = self.error + abs(self.owed), 0.0
+
+    def has_landed(self) -> None:
+        """The latest reading is the first after a jump."""
+        if len(self.readings) > 1:
+            position, value = self.readings.pop()
+            self.land(position, value, position - self.readings[-1][0])
+            self.readings.append((position, value))
 
     def add(self, position: int, value: float) -> None:
         known = [*self.readings[-1:], *([self._landing[:2]] if self._landing else [])]
@@ -47,6 +58,8 @@ class Trend:
         self.readings.append((position, int(value) if isinstance(value, int) else float(value)))
         if len(self.readings) > MOST_READINGS:
             del self.readings[1:-1:2]
+        if self._landing and position > self._landing.position:
+            self._review_pace(self._landing)
 
     @property
     def total_change(self) -> float:
@@ -147,24 +160,25 @@ class Trend:
             return change
         if rate := self.growth_rate():
             return self.readings[-1][1] * math.expm1(min(rate * size, 100))
-        if (change := self._at_new_pace(size)) is not None:
-            return change
+        if self.pace is not None:
+            return max(self.pace * size + self.owed, 0.0)
         slope = self.slope()
         return None if slope is None else slope * size
 
-    def _at_new_pace(self, size: int) -> float | None:
-        """For a count that has not kept to the pace of the last jump, as with sorted data."""
+    def _review_pace(self, last: _Landing) -> None:
+        """A rising number may not keep to the pace of the last jump, as with sorted data."""
         position, value = self.readings[-1]
-        last, step = self._landing, self._least_step
-        if not last or position <= last.position or not 0 < step < math.inf:
-            return None
-        added, ran = self._seen[0] + value - last.value, self._seen[1] + position - last.position
-        self._seen, expected = (added, ran), last.pace * ran
-        if abs(added - expected) <= 3 * math.sqrt(max(added, expected) * step) + step:
-            # Readings from before the change would bend the overall slope.
-            return None if self._pace is None else self._pace * size
         added, ran = value - last.value, position - last.position
-        self._seen, self._pace = (0, 0), (pace := added / ran)
-        self.error += abs(pace - last.pace) * last.size / 2
-        # It changed somewhere in the last gap, which is owed half of the difference.
-        return max(pace * size + (pace - last.pace) * last.size / 2, 0.0)
+        is_count = isinstance(value, int)
+        step = self._least_step if is_count else min(last.pace, added / ran)
+        if not 0 < step < math.inf or self._least_step < 0:
+            return
+        self._seen = self._earlier[0] + added, self._earlier[1] + ran
+        expected = last.pace * self._seen[1]
+        if (
+            abs(self._seen[0] - expected)
+            > 3 * math.sqrt(max(self._seen[0], expected) * step) + step
+        ):
+            self._seen, self.pace = (0, 0), added / ran
+            # It changed somewhere in the last gap, which is owed half of the difference.
+            self.owed = (self.pace - last.pace) * last.size / 2

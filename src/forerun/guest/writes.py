@@ -101,6 +101,7 @@ class Program:
         self.changed: set[str] = set()
         self.touched: set[str] = set()
         self.calls: set[str] = set()
+        self.generators: set[str] = set()
         self.scaled: set[str] = set()
         self.attributes: set[str] = set()  # that are set anywhere
         self.named: set[str] = set()  # attributes that are set or read
@@ -109,6 +110,8 @@ class Program:
         if function.name in ("__init__", "__post_init__"):
             return
         writes = Writes(function.body)
+        if any(isinstance(node, (ast.Yield, ast.YieldFrom)) for node in walk(function.body)):
+            self.generators.add(function.name)
         self.calls.update(map(called, walk(function.body)))
         declarations = (ast.Global, ast.Nonlocal)
         shared = {n for d in walk(function.body) if isinstance(d, declarations) for n in d.names}
