@@ -3,7 +3,9 @@
 import os
 import shutil
 import subprocess
+import tempfile
 import uuid
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -214,6 +216,42 @@ def test_nobody_can_write_to_its_folder_of_another_group(box):
     os.chown(box.cwd / "out", box.user, 54322)
 
     box.succeed("open('out/new', 'w')")
+
+
+@pytest.mark.parametrize("box", ["namespaces-ordinary"], indirect=True)
+def test_a_groups_working_folder_in_shared_memory_stays_writable(box):
+    if not box.ordinary:
+        pytest.skip("needs root, to give files to another owner")
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
+        box.cwd = Path(folder)
+        (box.cwd / "large").write_bytes(bytes(2**21))
+        for path in (box.cwd, box.cwd / "large"):
+            os.chown(path, 54321, 54322)
+
+        box.succeed("open('new', 'w')")
+
+        assert os.listdir(folder) == ["large"]
+
+
+@pytest.mark.parametrize("box", ["landlock"], indirect=True)
+def test_a_scratch_disk_that_bars_programs_is_avoided_or_named(box, monkeypatch):
+    from forerun.sandbox import scratch  # Unix only
+
+    mount = ["mount", "-t", "tmpfs", "-o", "noexec", "test", box.scratch]
+    if subprocess.run(mount, capture_output=True).returncode:
+        pytest.skip("needs the right to mount")
+    try:
+        error = box.run("import os; os.system('cp /bin/true built; ./built')")
+        monkeypatch.setattr(scratch, "file_system_of", lambda *_: "ext4")
+        monkeypatch.setenv("TMPDIR", str(box.scratch))
+        monkeypatch.delenv("FORERUN_SCRATCH", raising=False)
+        with closing(scratch.Scratch()) as chosen:
+            assert chosen.folder.parent != box.scratch
+    finally:
+        subprocess.run(["umount", "--lazy", box.scratch], check=True)
+
+    assert error.code == "sandbox_failed"
+    assert "project/built" in error.message and "noexec" in error.message
 
 
 def test_a_mount_beneath_the_working_folder_is_seen_and_spared(box):

@@ -34,6 +34,8 @@ _FAULTS = {
     protocol.TOO_LARGE_TO_COPY: "The job changes {}, and the scratch disk has no room for a "
     "throw-away copy of it, so there is no forecast. Set FORERUN_SCRATCH to a folder with twice "
     "its size free.",
+    protocol.PROGRAM_BARRED: "The job runs {}, whose throw-away copy lies on a disk that is "
+    "mounted noexec, so there is no forecast. Set FORERUN_SCRATCH to a folder on another disk.",
 }
 
 

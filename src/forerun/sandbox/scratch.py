@@ -85,12 +85,17 @@ def _best_parent() -> tuple[str, str]:
             f"{chosen or '/var/tmp, /tmp or your home'}.",
             "Set FORERUN_SCRATCH to a folder on a local disk.",
         )
-    places.sort(key=lambda place: (place[1] in _IN_MEMORY, place[1] not in UPPER_LAYERS))
+    places.sort(key=lambda p: (p[1] in _IN_MEMORY, _bars_programs(p[0]), p[1] not in UPPER_LAYERS))
     for path, file_system in places:
         _sweep(path)
         if not _is_full(path):
             return path, file_system
     raise full_disk(places[0][0])
+
+
+def _bars_programs(folder: str) -> bool:
+    """Hardened hosts mount /tmp so, and a traced job runs what it builds from there."""
+    return bool(os.statvfs(folder).f_flag & os.ST_NOEXEC)
 
 
 def _is_full(folder: str) -> bool:

@@ -47,7 +47,8 @@ class OverlayTree:
     def build(self) -> None:
         os.makedirs(self.root)
         mounts.bind(self.root, self.root)  # pivot_root wants a mount point.
-        if not (self._seeds_suffice or self._lenient):
+        # Under the tracer a job could change nothing in a working folder in /dev/shm.
+        if not (self._seeds_suffice or self._lenient or is_within(self._spec.cwd, "/dev/shm")):
             raise OSError(errno.EOVERFLOW, "the job may change files of another owner or group")
         self._show("/")
 

@@ -20,6 +20,7 @@ from typing import Any, NamedTuple
 READY, GO, STARTED, STOP, ENDED, FAILED = range(6)
 # Faults: the ways in which a job can be shown something other than the truth. Each has a subject.
 UNREADABLE_PROCESS, TOO_LARGE_TO_COPY = "unreadable_process", "too_large_to_copy"
+PROGRAM_BARRED = "program_barred"
 
 
 class JobSpec(NamedTuple):

@@ -112,6 +112,7 @@ class ReadGuard:
         elif self._read_only and call.name in _ACCESS and self._view.is_real(found):
             call.after = lambda result: 0 if result == -errno.EROFS else result
         elif call.name == "execve":
+            self._view.note_start(found)
             found = self._interpreter(call, found) or found
         return show(call, name_at, found)
 

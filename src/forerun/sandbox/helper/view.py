@@ -13,7 +13,7 @@ import stat
 from typing import NamedTuple
 
 from forerun.sandbox.helper.files import copy_file, copy_times_and_mode, entries, remove_tree
-from forerun.sandbox.helper.protocol import TOO_LARGE_TO_COPY
+from forerun.sandbox.helper.protocol import PROGRAM_BARRED, TOO_LARGE_TO_COPY
 
 _MOST_LINKS_FOLLOWED = 40
 _MOST_CACHED_FOLDERS = 50_000
@@ -94,6 +94,12 @@ class View:
     def is_real(self, found: Location) -> bool:
         """Whether this is the user's own file or folder, which must not change."""
         return found.real != self.root + found.path and not self.is_direct(found.path)
+
+    def note_start(self, program: Location) -> None:
+        """A copy can't be run from a disk that is mounted noexec, though the real file could."""
+        is_copy = program.real == self.root + program.path
+        if is_copy and program.mode & stat.S_IXUSR and os.statvfs(self.root).f_flag & os.ST_NOEXEC:
+            self._faults[PROGRAM_BARRED] = program.path
 
     def listing(self, path: str) -> list[os.DirEntry[str]]:
         """What a merged folder holds, in the real folder's order."""
