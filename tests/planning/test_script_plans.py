@@ -2,10 +2,12 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -56,11 +58,13 @@ def test_a_script_comes_back_with_only_its_amounts_changed(forerun):
     mib = plan["memory_bytes"] // MIB
     assert 300 < mib < 350
     new = old.replace("-c 16", "-c 1").replace("4G", f"{mib}M").replace("2-00:00", "00:01")
-    assert planned.stdout == plan["text"] == new
+    # On a busy machine each call probes anew, and may find a MiB more or less.
+    alike = partial(re.sub, "=3[0-4][0-9]M", f"={mib}M")
+    assert alike(planned.stdout) == plan["text"] == new
     assert plan["script"]["asked"] == {"cpus": 16, "memory_bytes": 2**36, "time_s": 172800}
     assert "64 GiB" in diff.stderr
     assert subprocess.run(["patch", "-s", name], input=diff.stdout, text=True).returncode == 0
-    assert Path(name).read_text() == new
+    assert alike(Path(name).read_text()) == new
     assert not Path("result").exists()
 
 

@@ -135,8 +135,10 @@ if _batch_probe_is_watched; then
     export BATCH_PROBE_ENTERED=1
     _batch_probe_count=0 _batch_probe_statuses=0 _batch_probe_job=''
     _batch_probe_commands=() _batch_probe_lines=() _batch_probe_jobs=()
+    # It would slow a script that computes in the shell itself, so it rests after 5,000 commands.
     # "$_" comes last so that it keeps its value, and standard error is hidden from `set -x`.
-    _batch_probe_hook='{ _batch_probe_on_command "${PIPESTATUS[*]-}" "$BASH_COMMAND" "$_"; } 9>&2 2>/dev/null'
+    _batch_probe_hook='case $((_batch_probe_count < 5000)) in 1) { _batch_probe_on_command '
+    _batch_probe_hook+='"${PIPESTATUS[*]-}" "$BASH_COMMAND" "$_"; } 9>&2 2>/dev/null; esac'
     set -E -T
     trap 'exit 1' RTMAX
     trap : EXIT # a next command, for the last one
