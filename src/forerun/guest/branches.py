@@ -12,7 +12,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from .callees import Work, origin
-from .syntax import is_pure, names_in
+from .syntax import is_costly, is_pure, names_in
 
 ENOUGH_FIRINGS = 3  # the first and the last iteration often fire whatever the period
 _CHANCE = re.compile(
@@ -52,9 +52,19 @@ class Branch(NamedTuple):
         return False
 
 
-def count_firings(node: ast.If, key: str) -> None:
+def count_firings(body: list[ast.stmt], at: int, key: str) -> None:
     """Once there are enough, all that is left is a look into a set, which a tight loop can bear."""
     count = ast.parse(f"if {key!r} not in __forerun_common__: __forerun_fired__({key!r})").body[0]
     for part in ast.walk(count):
-        ast.copy_location(part, node)
-    node.body.insert(0, count)
+        ast.copy_location(part, body[at])
+    body.insert(at, count)
+
+
+def guarded_work(body: list[ast.stmt]) -> int | None:
+    """Where the work starts that follows a loop's last `if unwanted: continue`."""
+    guards = [
+        n
+        for n, node in enumerate(body, 1)
+        if isinstance(node, ast.If) and isinstance(node.body[-1], ast.Continue) and not node.orelse
+    ]
+    return guards[-1] if guards and is_costly(body[guards[-1] :]) else None

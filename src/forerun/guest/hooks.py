@@ -20,7 +20,7 @@ from .loop import HandoutCosts, Loop
 from .native import read_locals
 from .rewrite import compile_source
 from .runtime import Runtime
-from .sources import Source
+from .sources import InMemory, RatioSource, Source
 from .statements import Statements
 
 _MANY = sys.maxsize
@@ -79,7 +79,9 @@ class Hooks:
                 return walked_again(iterator, walk)
             scope = read_locals(frame) if reads and frame.f_code.co_flags & 1 else {}
             reader = reads and in_pieces(eval(reads, frame.f_globals, scope))
-            return reader or find_source(iterator, length)
+            source = reader or find_source(iterator, length)
+            takes_more = runtime.code.sites[key].takes_more and isinstance(source, InMemory)
+            return RatioSource(source) if takes_more else source
 
         loop = Loop(runtime, key, frame, find)
         # The rest of our work for a short run takes about twice what this much did.

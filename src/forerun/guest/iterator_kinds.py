@@ -16,6 +16,7 @@ from types import GeneratorType
 from typing import Any
 
 from . import indexed, readers
+from .lines import LEAST_FILE_BYTES, FileItems
 from .native import islice_left
 from .sources import (
     SEEKABLE,
@@ -36,7 +37,6 @@ from .sources import (
 )
 
 MOST_DEPTH = 8
-LEAST_FILE_BYTES = 32 * 8192
 LEAST_FILTERED = 200  # items, before the share that passes a filter is trusted
 MOST_LISTING_S = 5.0
 _CONTAINERS = (list, tuple, range, set, dict, str)
@@ -76,7 +76,9 @@ def _inspect(iterator: Any, depth: int) -> Source | None:
         return InMemory(iterator)
     if kind in (enumerate, zip, map):
         parts = [p for p in iterator.__reduce__()[1] if isinstance(p, Iterator)]
-        return ZipSource(iterator, [find_source(part, None, depth) for part in parts])
+        if len(parts) > 1 and all(part is parts[0] for part in parts):  # `zip(file, file)`
+            return ZipSource(iterator, [RatioSource(find_source(parts[0], None, depth))])
+        return ZipSource(iterator, [find_source(part, None, depth - 1) for part in parts])
     if kind is GeneratorType:
         return _listing(iterator) or _generator(iterator, depth)
     if kind.__module__ in ("builtins", "itertools") and (
@@ -100,7 +102,7 @@ def _inspect(iterator: Any, depth: int) -> Source | None:
         is_on_disk = not iterator._openhook and all(map(os.path.isfile, iterator._files))
         return RatioSource(Files(iterator), LEAST_FILE_BYTES) if is_on_disk else None
     if _is_plain_file(iterator):
-        return RatioSource(File(iterator), LEAST_FILE_BYTES)
+        return FileItems(iterator, is_direct=depth == 1)
     if (chunks := readers.chunks_in(iterator)) is not None:
         return Opaque(iterator, chunks)
     return in_pieces(readers.file_behind(iterator)) or _wrapper(iterator, depth)

@@ -39,6 +39,12 @@ class Jumper:
             or self.output.read_back()
         )
 
+    @property
+    def passes_over_all(self) -> bool:
+        """No item so far has reached the work after a `continue`, so its cost is not known."""
+        guard = self.loop.site.guard
+        return bool(guard and not self.loop.parent and not self.runtime.code.has_fired(guard[0]))
+
     def watch(self) -> None:
         """See how the iterations change the job's variables and files."""
         self.state.read(self.sampler.position)
@@ -87,6 +93,8 @@ class Jumper:
             loop.source.finish(self.skipped)
         for line in self._unseen_branches():
             runtime.trace.note("unseen_branch", site.file, line)
+        if site.guard and self.passes_over_all:
+            runtime.trace.note("unseen_branch", site.file, site.guard[1])
         if self.horizon.too_large:
             runtime.trace.note("largest_not_run", site.file, site.line)
         self.horizon.measure(self.sampler.position, self.sampler.samples.spans)

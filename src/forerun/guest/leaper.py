@@ -95,6 +95,7 @@ class Leaper:
             better_whole=loop.is_short_list or workers.is_importing(loop.frame),
             produces=self.jumper.produces,
             sizes=self.horizon.sizes,
+            passes_over_all=self.jumper.passes_over_all,
         )
 
     def _steer(self) -> int:

@@ -41,6 +41,7 @@ class Situation(NamedTuple):
     better_whole: bool = False  # its items may be quite unlike, or it is part of an import
     produces: bool = False  # what it makes may be used later
     sizes: ItemSizes | None = None
+    passes_over_all: bool = False  # so far, by a `continue`
 
 
 class Policy:
@@ -48,12 +49,18 @@ class Policy:
         self.samples, self.pacer = samples, Pacer(samples.real)
         self._drifting, self._filling = drifts, False
         self._cap_s = math.inf
+        self._idle_looks = 0  # left until the strides are past all that were passed over
         self._need = 0.0  # of the allowance
 
     def warm_up(self, now: Situation) -> int:
         """How many strides have turned out to be no samples of the rest."""
         spans, misses_s = self.samples.spans, [stride.miss_s for stride in self.samples.strides]
         first = next(n for n, span in enumerate(spans) if 2 * span.stop > now.position)
+        was_idle, self._idle_looks = self._idle_looks, max(self._idle_looks - 1, 0)
+        if now.passes_over_all:
+            self._idle_looks = 2
+        elif was_idle == 1:
+            return len(spans) - 1
         was_filling = self._filling
         self._filling = sum(misses_s[first:]) > FILLING_SHARE * sum(s.cost for s in spans[first:])
         if was_filling and not self._filling:
@@ -134,8 +141,8 @@ class Policy:
         return rest_s < self._effort_s(now) / 2 and not (self.samples.gaps or self.pacer.replay)
 
     def waits(self, now: Situation) -> bool:
-        """For a cache to fill, or for the loop to stop by itself."""
-        filling = self._filling and now.is_first_run
+        """For a cache to fill, for an item to be worked on, or for the loop to stop by itself."""
+        filling = (self._filling or self._idle_looks > 0) and now.is_first_run
         return not self.samples.gaps and (
             (filling and now.budget.may_wait(loop_budget.CACHE_SHARE))
             or (now.may_stop and now.budget.may_wait(loop_budget.EXIT_SHARE))

@@ -49,6 +49,13 @@ def file_behind(iterator: Any) -> Any:
     return only_file([iterator])
 
 
+def lines_all_over(file: Any) -> list[bytes]:
+    size_bytes = os.fstat(file.fileno()).st_size
+    starts = (size_bytes * n // SAMPLES for n in range(SAMPLES))
+    parts = (os.pread(file.fileno(), SAMPLE_BYTES, start) for start in starts)
+    return [line for part in parts for line in part.split(b"\n")[1:-1]]
+
+
 def chunks_in(reader: Any) -> int | None:
     """For a pandas reader of a plain file with a row on each line, from lines all over it."""
     if type(reader).__name__ != "TextFileReader" or reader.nrows is not None:
@@ -59,10 +66,7 @@ def chunks_in(reader: Any) -> int | None:
     if reader.orig_options["skiprows"] is not None or not reader.chunksize:
         return None
     size_bytes = os.fstat(file.fileno()).st_size
-    parts = [
-        os.pread(file.fileno(), SAMPLE_BYTES, size_bytes * n // SAMPLES) for n in range(SAMPLES)
-    ]
-    lines = [line for part in parts for line in part.split(b"\n")[1:-1]]
+    lines = lines_all_over(file)
     if len(lines) < 10 * SAMPLES or any(line.count(b'"') % 2 for line in lines):
         return None
     rows = size_bytes * sum(bool(line.strip()) for line in lines) / sum(len(x) + 1 for x in lines)

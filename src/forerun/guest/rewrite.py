@@ -19,7 +19,7 @@ from types import CodeType
 from typing import Any
 
 from . import convergence, threshold_branches
-from .branches import count_firings
+from .branches import count_firings, guarded_work
 from .cache_misses import time_misses
 from .runtime import Runtime
 from .sites import LoopSite, read_test, shifted, simple_tests
@@ -282,7 +282,10 @@ class _Rewriter(ast.NodeTransformer):
         self.in_loop = outer
         for statement, branch in site.branches.items():
             if branch.is_counted:
-                count_firings(statement, branch.key)
+                count_firings(statement.body, 0, branch.key)
+        if key and (start := guarded_work(node.body)):
+            site.guard = f"{self.file}:{node.lineno}:guard", node.body[start - 1].lineno
+            count_firings(node.body, start, site.guard[0])
         time_misses(node, self.imports)
         return key
 

@@ -78,7 +78,15 @@ class LoopSite:
         self.short_runs = self.entries = 0
         self.itineraries: dict[int, list[tuple[int, int]]] = {}  # what ran, by the loop's length
         self.prunes = False  # as in `for root, folders, files in os.walk(top): folders.remove(x)`
+        self.takes_more = False  # its body calls `next` on the same iterator
+        self.guard: tuple[str, int] | None = None  # the key and line of `if unwanted: continue`
         if isinstance(node, ast.For):
+            taken = (
+                n.args[:1]
+                for n in walk(node.body)
+                if isinstance(n, ast.Call) and called(n) == "next"
+            )
+            self.takes_more = [ast.unparse(node.iter)] in ([*map(ast.unparse, x)] for x in taken)
             targets = [name_of(place) or "" for place in stored(node.target)]
             self.writes.indices.update(targets)
             self.prunes = bool({*targets[1:2]} & {*self.writes.last_line, *self.writes.touched})

@@ -45,6 +45,9 @@ class UserCode:
         self.thresholds: set[str] = set()  # tests that `threshold_branches` follows
         self._bodies: dict[LoopSite, LoopBody] = {}
 
+    def has_fired(self, key: str) -> bool:
+        return key in self._fired
+
     def count_firing(self, key: str) -> None:
         self._fired[key] += 1
         if self._fired[key] >= ENOUGH_FIRINGS:

@@ -52,9 +52,9 @@ _NOTES: dict[str, str] = {
         "so its cost may be missing."
     ),
     Code.UNSEEN_BRANCH: (
-        "The branch at {} goes by chance, or by the iteration's number in a way that could not "
-        "be worked out, and the probe hardly saw it taken. Whatever it costs may be missing. "
-        "A test such as `step % n == 0`, written in the `if` itself, can be followed."
+        "The branch at {} goes by chance, by the data, or by the iteration's number in a way that "
+        "could not be worked out, and the probe hardly saw its work. Whatever that costs may be "
+        "missing. A test such as `step % n == 0`, written in the `if` itself, can be followed."
     ),
     Code.PARALLEL_WORK: (
         "Other threads or processes were at work beside the loop at {}. Their work was not "
