@@ -10,7 +10,9 @@ import pytest
 import forerun
 from forerun.domain.forecast import CpuShare, Estimate, Evidence, Forecast, codes
 from forerun.domain.machines import CalibrationRun, Card, Hardware, Indices, Profile
+from forerun.domain.work_kinds import work_kinds_among
 from forerun.history.profiles import Profiles, write_profile
+from forerun.machines.composition import cpu_mix
 from forerun.machines.cross_machine import carried
 from forerun.machines.default.training import train
 from forerun.machines.pace import cpu_pace, model_pace
@@ -45,7 +47,7 @@ def with_runs(profile, **times_s):
 
 
 def on(forecast, there, here=HERE):
-    return carried(forecast, here, there, cpu_pace(here, there, "job"), None)
+    return carried(forecast, here, there, cpu_pace(here, there, "job", cpu_mix(forecast)), None)
 
 
 @pytest.mark.parametrize(
@@ -82,6 +84,80 @@ def test_waiting_is_not_slowed_and_fewer_cores_are():
     assert on(job((1, 0.5), (0, 0.5)), SLOW).wall_s.value == pytest.approx(200)
     assert on(job((2, 1)), small).wall_s.value == pytest.approx(600)
     assert "exceeds_memory" in codes(on(job((2, 1)), small))
+
+
+def doing(forecast, *kinds):
+    return replace(forecast, evidence=replace(forecast.evidence, work_kinds=kinds))
+
+
+def with_built_in(profile, **times_s):
+    usual_s = dict.fromkeys(("python", "objects", "compress", "arrays", "matrices"), 1)
+    runs = with_runs(
+        profile, **{f"forerun/{n}": t_s for n, t_s in (usual_s | times_s).items()}
+    ).runs
+    return replace(profile, runs=tuple(replace(run, built_in=True) for run in runs))
+
+
+def test_each_kind_of_work_is_carried_by_its_own_ratio():
+    here = with_built_in(HERE)
+    board = with_built_in(SLOW, python=2, objects=2, compress=3, arrays=3, matrices=16)
+
+    def wall(cores, *kinds):
+        return on(doing(job((cores, 1)), *kinds), board, here).wall_s
+
+    script, program = wall(1, "interpreter"), wall(1, "compiled")
+    serial, threaded = (wall(cores, "blas", "interpreter", "memory") for cores in (1, 3))
+
+    assert (script.value, program.value) == pytest.approx((200, 300))
+    assert serial.value == pytest.approx(100 * (16 + 2 + 3) / 3)
+    assert serial.value < threaded.value < 1600
+    assert serial.low < 200 and serial.high > 1600  # It may be all of either kind.
+    assert script.high / script.low < 3
+
+
+def test_only_the_waits_that_writing_explains_follow_the_disk():
+    card = replace(HERE, name="sd", indices=replace(HERE.indices, io=0.9))
+
+    def wall(busy, written_mb):
+        forecast = job((1, busy), (0, 1 - busy), disk_written_bytes=written_mb * 10**6)
+        return on(forecast, card).wall_s
+
+    assert wall(0.5, 0).value == pytest.approx(100)
+    assert wall(0.5, 180).value == pytest.approx(80 + 20 * 10)
+    assert wall(0.5, 900).value == pytest.approx(50 + 50 * 10)
+    assert wall(0.5, 900).low < 100
+    assert wall(1, 900).value == pytest.approx(100)  # The file cache holds that much,
+    assert wall(1, 9000).value > 7000  # but not this.
+
+
+@pytest.mark.parametrize(
+    ("paths", "kinds"),
+    [
+        ([], ""),
+        (
+            ["/bin/sh", "/usr/bin/python3.11", "/usr/lib/libz.so.1", "/data/bin/a.csv"],
+            "interpreter",
+        ),
+        (["/v/bin/python", "/v/site-packages/lxml/etree.so"], "compiled interpreter"),
+        (["/v/bin/python", "/usr/bin/samtools"], "compiled interpreter"),
+        (["/v/bin/python", "/v/site-packages/libtorch_cpu.so"], "blas interpreter memory"),
+        (["/home/me/solver", "/usr/lib/libopenblas.so.0"], "blas compiled"),
+    ],
+)
+def test_a_jobs_files_show_its_kinds_of_work(paths, kinds):
+    assert " ".join(work_kinds_among(paths)) == kinds
+
+
+@pytest.mark.system
+def test_a_probe_records_the_kinds_of_work(measured):
+    def kinds(*command):
+        forerun.predict(command)
+        return forerun.predict(command).evidence.work_kinds  # The history keeps them.
+
+    nap = "import time; time.sleep(1)"
+    assert kinds(sys.executable, "-c", nap) == ("interpreter",)
+    assert kinds(sys.executable, "-c", f"import numpy; {nap}") == ("blas", "interpreter", "memory")
+    assert kinds("timeout", "9", "sleep", "1") == ("compiled",)
 
 
 def test_no_figure_is_invented_for_another_gpu():

@@ -154,6 +154,7 @@ class Evidence:
     cpu_curve: tuple[CpuShare, ...] = ()
     course: tuple[Stage, ...] = ()
     runtimes: tuple[str, ...] = ()  # those whose need of memory depends on their limit
+    work_kinds: tuple[str, ...] = ()  # those that the job's programs and libraries can do
 
 
 @dataclass(frozen=True, kw_only=True)

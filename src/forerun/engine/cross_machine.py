@@ -10,6 +10,7 @@ from forerun.domain.forecast import Forecast
 from forerun.domain.secrets import Scrubber
 from forerun.engine.verification import with_breaches
 from forerun.machines import registry, saved
+from forerun.machines.composition import cpu_mix
 from forerun.machines.cross_machine import carried
 from forerun.machines.default.model import DefaultModel
 from forerun.machines.pace import cpu_pace, model_pace
@@ -32,7 +33,7 @@ def forecast_on(
     scrubber = Scrubber(job.at(job.knobs).command, job.env)
     task = scrubber.text(name) if name else join(scrubber.words())
     paces = [
-        cpu_pace(here, there, task),
+        cpu_pace(here, there, task, cpu_mix(local)),
         *([model_pace(model, here, there, task)] if model else []),
     ]
     pace = min(paces, key=lambda pace: pace.deviation)

@@ -9,6 +9,7 @@ from forerun.domain.history import Entry
 from forerun.domain.notices import Code, Notice, Trait
 from forerun.domain.runtimes import runtimes_among
 from forerun.domain.units import format_duration
+from forerun.domain.work_kinds import work_kinds_among
 from forerun.engine import verification
 from forerun.estimators.interface import Context, Declined, first_answer
 from forerun.estimators.probing.context import Probe
@@ -62,12 +63,18 @@ def probe_once(request: ForecastRequest, context: Context) -> tuple[Forecast, En
     if isinstance(answer, Declined):
         reason = answer.reason or "The job is not of a kind that this method reads."
         raise ForerunError("not_known", f"{reason} Drop --method to let forerun choose.")
-    runtimes = runtimes_among(sandbox.files.read | sandbox.files.seen)
+    files = sandbox.files.read | sandbox.files.seen
+    evidence = replace(
+        answer.evidence,
+        probes=probe.runs,
+        runtimes=runtimes_among(files),
+        work_kinds=work_kinds_among(files),
+    )
     forecast = replace(
         answer,
         id=new_id(),
         cost_s=time.monotonic() - began_s,
-        evidence=replace(answer.evidence, probes=probe.runs, runtimes=runtimes),
+        evidence=evidence,
         warnings=(*answer.warnings, *side_effects(probe)),
     )
     scaled = history.recalled if history.recalled and history.recalled.basis.distance else None

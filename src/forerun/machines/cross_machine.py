@@ -8,11 +8,13 @@ from forerun.domain.forecast import Estimate, Forecast, codes, doubted
 from forerun.domain.machines import Profile
 from forerun.domain.notices import Code, Trait
 from forerun.domain.units import format_bytes
-from forerun.machines.pace import SpeedRatio, gpu_pace
-from forerun.machines.quota import curve_of, under_quota
+from forerun.machines.composition import Composition, composition
+from forerun.machines.pace import BY_INDICES, SpeedRatio, disk_pace, gpu_pace
+from forerun.machines.quota import under_quota
 
 FULL = 0.85  # of the cores here
 WIDE = 0.4  # a deviation of log time
+UNWRITTEN = 0.2  # of the memory: the most that Linux lets wait for the disk, by default
 OTHER_RAM = 1.15  # Other libraries, page sizes and numbers of threads change it.
 
 
@@ -25,11 +27,16 @@ def carried(
         Code.CUDA_MISSING in codes(forecast) and there.hardware.gpus
     )
     cores = min(cpus or math.inf, there.hardware.cores)
-    result = _at_pace(forecast, pace, gpu, on_gpu)
+    made_of, disk = composition(forecast, here), disk_pace(here, there)
+    result = _at_pace(forecast, made_of, pace, disk, gpu, on_gpu)
+    if not pace.whole:
+        result = _with_time_to_write(result, there)
     if not pace.whole or cpus:
         result = under_quota(result, cores, {})
     ram = forecast.ram_bytes
     route = f"Carried from {here.name} by {pace.basis}: {pace.ratio:.3g} times as long."
+    if not pace.whole:
+        route += _parts_text(made_of, pace, disk)
     result = replace(
         result,
         machine=there.name,
@@ -54,16 +61,26 @@ def carried(
 
 
 def _at_pace(
-    forecast: Forecast, pace: SpeedRatio, gpu: SpeedRatio | None, on_gpu: float
+    forecast: Forecast,
+    made_of: Composition,
+    pace: SpeedRatio,
+    disk: SpeedRatio,
+    gpu: SpeedRatio | None,
+    on_gpu: float,
 ) -> Forecast:
     """Time spent waiting stays as it is."""
-    busy = sum(part.share * min(part.cores, 1) for part in curve_of(forecast))
     on_gpu = on_gpu if gpu and not pace.whole else 0.0
-    busy = 1.0 if pace.whole else min(busy, 1 - on_gpu)
+    busy = 1.0 if pace.whole else min(made_of.cpu, 1 - on_gpu)
+    on_disk = max(min(made_of.disk, 1 - busy - on_gpu), 0.0)
 
     def ratio(deviations: float) -> float:
-        by_cpu, by_gpu = (p.ratio * math.exp(deviations * p.deviation) for p in (pace, gpu or pace))
-        return 1 - busy - on_gpu + busy * by_cpu + on_gpu * by_gpu
+        by_cpu, by_gpu, by_disk = (
+            p.ratio * math.exp(deviations * p.deviation) for p in (pace, gpu or pace, disk)
+        )
+        if deviations:  # The job may have waited for something else while it wrote.
+            by_disk = max(by_disk, 1) if deviations > 0 else min(by_disk, 1)
+        waiting = 1 - busy - on_gpu - on_disk
+        return waiting + busy * by_cpu + on_gpu * by_gpu + on_disk * by_disk
 
     wall, middle = times(forecast.wall_s, ratio(0)), ratio(0)
     down, up = math.log(middle / ratio(-Z_90)), math.log(ratio(Z_90) / middle)
@@ -84,6 +101,26 @@ def _at_pace(
         peak_cpu_cores=most,
         phases=tuple(stretched(phase, middle) for phase in forecast.phases),
     )
+
+
+def _with_time_to_write(forecast: Forecast, there: Profile) -> Forecast:
+    """Writes that never held the job up here may do so on a slower disk."""
+    wall, speed = forecast.wall_s, there.indices.io
+    beyond_bytes = (forecast.disk_written_bytes or 0) - UNWRITTEN * there.hardware.ram_bytes
+    if not speed or not wall.value or not wall.high:
+        return forecast
+    if (writing_s := beyond_bytes / 1e6 / speed) <= 0:
+        return forecast
+    high_s = max(wall.high, writing_s * math.exp(Z_90 * BY_INDICES))
+    return replace(forecast, wall_s=replace(wall, value=max(wall.value, writing_s), high=high_s))
+
+
+def _parts_text(made_of: Composition, pace: SpeedRatio, disk: SpeedRatio) -> str:
+    parts = [(kind, share * made_of.cpu, ratio) for kind, share, ratio in pace.parts]
+    parts = parts or [("CPU", made_of.cpu, pace.ratio)]
+    parts += [("disk", made_of.disk, disk.ratio), ("waiting", 1 - made_of.cpu - made_of.disk, 1)]
+    told = (f"{kind} {share:.0%} at {ratio:.3g}" for kind, share, ratio in parts if share >= 0.005)
+    return f" Its parts and their ratios: {', '.join(told)}."
 
 
 def _without_gpu_figures(forecast: Forecast, there: Profile, on_gpu: float) -> Forecast:

@@ -147,6 +147,7 @@ def _from_runs(runs: Sequence[Entry], probe: Entry | None) -> Forecast:
                     forecast.evidence,
                     cpu_curve=probed.evidence.cpu_curve,
                     course=probed.evidence.course,
+                    work_kinds=probed.evidence.work_kinds,
                 ),
             )
         for notice in (n for n in probed.warnings if n.has(Trait.LASTING)):
