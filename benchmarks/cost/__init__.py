@@ -1,0 +1,1 @@
+"""What a forecast and a plan cost, and where that time goes."""
