@@ -13,6 +13,7 @@ from statistics import median
 import numpy as np
 
 from benchmarks.tables import saved_output
+from benchmarks.transfer import plain_network
 from benchmarks.transfer.option_records import SHAPES, made_up_settings
 from forerun.domain.scores import Protocol
 from forerun.machines.default.training import train
@@ -82,8 +83,9 @@ def speed() -> None:
 
 
 def settings() -> None:
-    """LightGBM and CARE-D are scaled by one factor from the same five runs."""
+    """The other models are scaled by one factor from the same five runs."""
     trainers = {name: trainer(name, "absolute") for name in ("default", "care-d", "lightgbm")}
+    trainers["plain network"] = plain_network.train
     print("| records | model | within 10% | in range |\n" + "|---" * 4 + "|")
     for shape in SHAPES:
         protocol = Protocol(runs=(5,), folds=3, draws=10)

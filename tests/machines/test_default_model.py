@@ -4,6 +4,10 @@ import numpy as np
 import pytest
 
 from forerun.machines import run_selection, saved
+from forerun.machines.default.cross_validation import Trial, fit_simple
+from forerun.machines.default.hardware_prior import Expectation
+from forerun.machines.default.posterior import Belief
+from forerun.machines.default.prior import Part, Prior
 from forerun.machines.default.training import train
 from forerun.machines.interface import predict
 from forerun.machines.records import from_mappings
@@ -161,3 +165,47 @@ def test_a_machine_that_is_easy_to_predict_says_nothing_of_an_unseen_task():
     )
 
     assert said.high_s[0] / said.low_s[0] < 1.5 and said.high_s[1] / said.low_s[1] > 8
+
+
+def test_runs_at_settings_that_nobody_has_run_still_tell_the_speed():
+    rng, rows = np.random.default_rng(0), []
+    effects = rng.normal(0, 0.3, (2, 12))
+    for m, program in itertools.product(range(7), range(2)):
+        for on in rng.integers(2, size=(60, 12)):
+            options = {f"task_{at}": float(flag) for at, flag in enumerate(on)}
+            time_s = 1.4**m * np.exp(program + on @ effects[program] + rng.normal(0, 0.02))
+            rows.append(
+                {"environment": f"m{m}", "task_name": f"p{program}", **options, "time_s": time_s}
+            )
+    model, new = train(from_mappings(rows[:-120])), rows[-120:]
+
+    missed, said = errors(model, new[1::2], new[::26])
+    stranger = errors(model, [new[1] | {"task_name": "other"}], new[::26])[1]
+
+    assert np.mean(missed < 0.1) > 0.9
+    assert np.median(said.high_s / said.low_s) < 2 < stranger.high_s[0] / stranger.low_s[0]
+
+
+def test_the_trials_and_then_the_runs_choose_between_one_factor_and_the_full_model():
+    rng, count = np.random.default_rng(0), 60
+    features = rng.normal(size=(count, 8))
+    expected = Expectation(np.ones(1), np.ones(1), np.zeros((1, 1)), 0.0, 1.0)
+    parts = [Part(features), Part(np.ones((count, 1)), np.arange(count))]
+    prior = Prior(np.zeros(count), np.zeros((1, count)), expected, parts)
+    variances = np.array([0.05, 1e-4])  # These expect machines to differ row by row.
+
+    def trials(departure):
+        logs = (features[:, 0] * departure + rng.normal(0, 0.05, count) for _ in range(6))
+        return [Trial(prior, 0.7 + each) for each in logs]
+
+    simple = fit_simple(trials(0), variances, rng)
+    full = Belief.of(prior, variances)
+    runs = np.arange(20)
+
+    def error(belief, departure, count):
+        logs = trials(departure)[0].logs
+        return np.median(np.abs(belief.after(runs[:count], logs[:count])[0] - logs)[20:])
+
+    assert simple.chance > 0
+    assert np.mean([error(full.against(simple), 0, 5) - error(full, 0, 5) for _ in range(40)]) < 0
+    assert error(full.against(simple), 0.5, 20) < 0.1  # One factor would miss by 0.3.

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from forerun.machines.default.posterior import RUN_VARIANCE, Belief
+from forerun.machines.default.posterior import RUN_VARIANCE, Belief, OneFactor
 from forerun.machines.default.prior import Prior
 from forerun.machines.records import Floats
 
@@ -13,6 +13,9 @@ SAMPLES = 160
 STEPS = 25
 RUN_COUNTS = (0, 1, 2, 5, 10, 20)
 DRAWS = 240
+SIMPLE_CHANCES = (0.0, 0.2, 0.6, 0.95)
+COMPARED_RUNS = 5
+LEAST_TRIALS = 3
 USUAL_REACH = 2.0  # in deviations, where too few machines tell better
 USUAL_WEIGHT = 1.0  # in machines
 
@@ -57,11 +60,30 @@ def fit_variances(trials: list[Trial], usual: Floats, rng: np.random.Generator) 
     return (1 - share) * variances + share * usual
 
 
+def fit_simple(trials: list[Trial], variances: Floats, rng: np.random.Generator) -> OneFactor:
+    """The chance for the simple model that brings most of the trials' times within 10%."""
+    trials = [trial for trial in trials if len(trial.logs) > 2 * COMPARED_RUNS]
+    if len(trials) < LEAST_TRIALS:
+        return OneFactor()
+    gaps = [trial.logs - trial.prior.mean for trial in trials]
+    scatters = [1.48 * np.median(np.abs(gap - np.median(gap))) for gap in gaps]
+    choices = [OneFactor(chance, float(np.quantile(scatters, 0.25))) for chance in SIMPLE_CHANCES]
+    hits = np.zeros(len(choices))
+    for trial in trials:
+        belief = Belief.of(trial.prior, variances)
+        for _ in range(max(DRAWS // 2 // len(trials), 1)):
+            runs, rest = np.split(rng.permutation(len(trial.logs)), [COMPARED_RUNS])
+            for at, simple in enumerate(choices):
+                middle, _ = belief.against(simple).after(runs, trial.logs[runs])
+                hits[at] += np.mean(np.abs(np.expm1(middle - trial.logs)[rest]) <= 0.1)
+    return choices[int(hits.argmax())]
+
+
 def fit_reaches(
-    trials: list[Trial], variances: Floats, rng: np.random.Generator
+    trials: list[Trial], variances: Floats, simple: OneFactor, rng: np.random.Generator
 ) -> dict[int, float]:
     """For some counts of runs, the deviations that hold nine errors in ten."""
-    beliefs = [Belief.of(trial.prior, variances) for trial in trials]
+    beliefs = [Belief.of(trial.prior, variances).against(simple) for trial in trials]
     reaches, reach = {}, USUAL_REACH
     for count in RUN_COUNTS:
         able = [(b, t.logs) for b, t in zip(beliefs, trials, strict=True) if len(t.logs) > count]

@@ -1,17 +1,17 @@
 """The default model, as it is saved and asked."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from forerun.domain.estimates import Z_90
 from forerun.machines.default.hardware_prior import Expectation, Kinship
 from forerun.machines.default.monotone import never_rising
-from forerun.machines.default.posterior import Belief
+from forerun.machines.default.posterior import Belief, OneFactor
 from forerun.machines.default.prior import Part, Prior
 from forerun.machines.default.time_matrix import Atlas
 from forerun.machines.interface import Ranges, by_runs
-from forerun.machines.records import Floats, Ints, Key, Layout, Records
+from forerun.machines.records import Floats, Group, Ints, Key, Layout, Records
 
 BEYOND_DEVIATION = 0.4  # of log time, for each deviation by which a row lies outside the training
 KNOWN_DRIFT_VARIANCE = 0.02**2
@@ -39,6 +39,7 @@ class ErrorScales:
     repeat: float
     configuration: float
     task: float
+    setting: float | None = None  # new numbers or a new mix of options, for a known task
 
 
 @dataclass(frozen=True)
@@ -48,16 +49,19 @@ class DefaultModel:
     variances: Floats
     reaches: dict[int, float]
     misses: ErrorScales
+    simple: OneFactor = field(default_factory=OneFactor)
 
     def outlook(self, rows: Records) -> "DefaultOutlook":
         known, misses = self.known, self.misses
         chart = known.atlas.chart(rows)
         prior, placed = Prior.of(chart, known.kinship.speeds, known.expect(rows)), chart.placed
-        new_task = Part(np.where(placed.ids[-2:-1].T < 0, misses.task, 0.0), placed.alike[-2])
+        familiar = _has_known_words(chart.rows.tasks, known.atlas.space.kinds[-1].labels)
+        unseen = np.where(familiar, misses.setting or misses.task, misses.task)
+        new_task = Part(np.where(placed.ids[-2] < 0, unseen, 0.0)[:, None], placed.alike[-2])
         unknowns = np.hypot(BEYOND_DEVIATION * chart.beyond, known.atlas.unsaid(chart))
         trend, novelties = prior.mean, [new_task, Part(unknowns[:, None], placed.alike[-1])]
         if (name := rows.environments()[0][0]) not in known.names:
-            belief = Belief.of(prior, self.variances, *novelties)
+            belief = Belief.of(prior, self.variances, *novelties).against(self.simple, *novelties)
             return DefaultOutlook(rows, belief, self.reaches, trend, novelties)
         at = known.names.index(name)
         table = known.atlas.own.tables[-1]
@@ -99,6 +103,19 @@ class DefaultOutlook:
 
     def choose(self, count: int, among: Ints, targets: Ints, made: Ints) -> Ints:
         return (self.with_runs or self.belief).choose(count, among, targets, made)
+
+
+def _has_known_words(tasks: Group, known: list[Key]) -> Floats:
+    """For each row, whether its task's name and all its other text were seen in training."""
+    if "task_name" not in tasks.names:
+        return np.zeros(len(tasks.codes))
+    name = tasks.names.index("task_name")
+    found = np.ones(len(tasks.keys))
+    for at, cells in enumerate(zip(*tasks.keys, strict=True)):
+        if at == name or str in set(map(type, cells)):
+            seen = {key[at] for key in known}
+            found *= [cell in seen for cell in cells]
+    return np.asarray(found[tasks.codes])
 
 
 def hardware_of(keys: list[Key]) -> Key:

@@ -1,6 +1,7 @@
 """Update the belief in a machine by its runs, and choose the runs that would teach most."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,9 +21,24 @@ MEDIAN_SHARE = 0.5
 
 
 @dataclass(frozen=True)
+class OneFactor:
+    """The simple model: a machine is the usual one times a factor, with some scatter."""
+
+    chance: float = 0.0  # before any run
+    deviation: float = 0.0  # of log time
+
+
+class _Update(NamedTuple):
+    middle: Floats
+    deviation: Floats
+    evidence: float  # the logarithm of the runs' likelihood, less a constant
+
+
+@dataclass(frozen=True)
 class Belief:
     prior: Prior
     parts: list[Part]  # already scaled by their fitted variances
+    rival: "tuple[float, Belief] | None" = None  # and its chance
 
     @classmethod
     def of(cls, prior: Prior, variances: Floats, *more: Part) -> "Belief":
@@ -33,11 +49,35 @@ class Belief:
         ]
         return cls(prior, [*scaled, *more])
 
+    def against(self, simple: OneFactor, *more: Part) -> "Belief":
+        """With the simple model as a rival, which counts as far as the runs bear it out."""
+        if not simple.chance:
+            return self
+        count = len(self.prior.mean)
+        usual = replace(
+            self.prior,
+            departures=np.zeros((1, count)),
+            expected=replace(self.prior.expected, weights=np.ones(1)),
+        )
+        scatter = Part(np.full((count, 1), simple.deviation), self.prior.parts[-1].labels)
+        return replace(self, rival=(simple.chance, Belief(usual, [scatter, *more])))
+
     def after(self, runs: Ints, logs: Floats) -> tuple[Floats, Floats]:
         """Each row's log time, and its deviation."""
-        prior, variance = self.prior, self._variances()
         if not len(runs):
-            return prior.mean, np.sqrt(variance)
+            return self.prior.mean, np.sqrt(self._variances())
+        own = self._update(runs, logs)
+        if not self.rival:
+            return own.middle, own.deviation
+        chance, other = self.rival[0], self.rival[1]._update(runs, logs)
+        odds = np.log(chance / (1 - chance)) + other.evidence - own.evidence
+        share = (1 + np.tanh(odds / 2)) / 2
+        apart = other.middle - own.middle
+        variance = (1 - share) * own.deviation**2 + share * other.deviation**2
+        return own.middle + share * apart, np.sqrt(variance + share * (1 - share) * apart**2)
+
+    def _update(self, runs: Ints, logs: Floats) -> _Update:
+        prior, variance = self.prior, self._variances()
         some = np.linspace(0, len(runs) - 1, min(len(runs), MOST_RUNS)).astype(np.intp)
         runs, logs = runs[some], logs[some]
         across = self._between(runs, np.arange(len(variance)))
@@ -55,6 +95,7 @@ class Belief:
         fit = -(FREEDOM + told) / 2 * np.log1p(np.maximum(misfit, 0) / scales[:, None] / FREEDOM)
         odds = np.log(chances)[:, None] - told / 2 * np.log(scales)[:, None] + doubt + fit
         joint = np.exp(odds - odds.max()) + 1e-300
+        evidence = odds.max() + np.log(joint.sum()) + np.linalg.slogdet(inverse)[1] / 2
         joint /= joint.sum()
         weights = joint.sum(axis=1)
         pulls -= (joint[:, 1:] / weights[:, None] * pulls * give) @ inverse
@@ -63,7 +104,8 @@ class Belief:
         middle = mean + MEDIAN_SHARE * (weighted_median(paths, weights) - mean)
         scale = (joint * (FREEDOM * scales[:, None] + misfit)).sum() / (FREEDOM + told)
         left = np.maximum(variance - (across * (inverse @ across)).sum(axis=0), 0)
-        return middle, np.sqrt(scale * left + weights @ (paths - middle) ** 2 + RUN_VARIANCE)
+        deviation = np.sqrt(scale * left + weights @ (paths - middle) ** 2 + RUN_VARIANCE)
+        return _Update(middle, deviation, float(evidence))
 
     def choose(self, count: int, among: Ints, targets: Ints, made: Ints) -> Ints:
         """The rows whose runs, after those `made`, would bring most `targets` within 10%."""

@@ -7,7 +7,7 @@ import numpy as np
 
 from forerun.domain.errors import ForerunError
 from forerun.domain.estimates import Z_90
-from forerun.machines.default.cross_validation import Trial, fit_reaches, fit_variances
+from forerun.machines.default.cross_validation import Trial, fit_reaches, fit_simple, fit_variances
 from forerun.machines.default.hardware_prior import Kinship, clans
 from forerun.machines.default.model import DefaultModel, ErrorScales, KnownMachines, hardware_of
 from forerun.machines.default.prior import Prior
@@ -20,6 +20,7 @@ TRIALS_A_FOLD = 8
 TRIAL_ROWS = 200
 COMPARED_ROWS = 1500
 HELD_OUT = 0.15
+SETTINGS_A_TASK = 4  # With fewer, a new setting counts as a new task.
 USUAL = ErrorScales(repeat=0.06, configuration=0.4, task=1.5)  # where the records can't tell
 
 
@@ -35,8 +36,9 @@ def train(records: Records, seed: int = 0) -> DefaultModel:
     if len(known.names) < 4:  # So few show little of how machines differ.
         usual[[2, 3, 4, -4, -2]] = 0.03
     variances = fit_variances(trials, usual, rng)
-    reaches = fit_reaches(trials, variances, rng)
-    return DefaultModel(records.layout, known, variances, reaches, _misses(records, rng))
+    simple = fit_simple(trials, variances, np.random.default_rng(seed))
+    reaches = fit_reaches(trials, variances, simple, rng)
+    return DefaultModel(records.layout, known, variances, reaches, _misses(records, rng), simple)
 
 
 def _layout(records: Records) -> Layout:
@@ -90,8 +92,12 @@ def _misses(records: Records, rng: np.random.Generator) -> ErrorScales:
     repeats = counts[counts > 1]
     repeat = _deviation(left * np.sqrt((repeats + 1) / (repeats - 1)), USUAL.repeat)
     configuration = _deviation(_errors_without(records, cells, rng), USUAL.configuration)
-    task = _deviation(_errors_without(records, _names(records), rng), USUAL.task)
-    return ErrorScales(repeat, max(configuration, repeat), max(task, configuration))
+    names, setting = _names(records), None
+    task = max(_deviation(_errors_without(records, names, rng), USUAL.task), configuration)
+    if len(np.unique(records.tasks.codes)) >= SETTINGS_A_TASK * len(np.unique(names)):
+        errors = _errors_without(records, records.tasks.codes, rng)
+        setting = min(max(_deviation(errors, task), configuration), task)
+    return ErrorScales(repeat, max(configuration, repeat), task, setting)
 
 
 def _names(records: Records) -> Ints:
