@@ -225,3 +225,36 @@ def test_the_peak_on_the_largest_file_is_reached(predict, tmp_path):
     """, budget=6)  # fmt: skip
 
     assert 200 <= answer.ram_mib <= 230
+
+
+HOLDERS = {  # what is made before the loop, in it and after it; and the true peak in MiB
+    "groups": (
+        "import collections; d = collections.defaultdict(list)",
+        "for k in range(500): d[(i * 7 + k) % 1000].append(float(k) + i)",
+        "pass",
+        80,
+    ),
+    "a blank array": ("import numpy; x = numpy.zeros((4000, 8000))", "x[i] = 1", "pass", 256),
+    "text in memory": (
+        "import io; b = io.StringIO()",
+        "b.write(f'{i:4}' * 8000)",
+        "s = b.getvalue()",
+        248,
+    ),
+    "objects that are copied later": (
+        "import os, types; t = [types.SimpleNamespace(x=[]) for _ in range(200)]",
+        "t[i % 200].x.append(os.urandom(40000))",
+        "z = [b''.join(s.x) for s in t]; time.sleep(0.3)",
+        309,
+    ),
+}
+
+
+@pytest.mark.parametrize("name", HOLDERS)
+def test_the_safe_limit_covers_what_a_loop_fills(predict, name):
+    before, step, after, true_mib = HOLDERS[name]
+    loop = f"for i in range(4000):\n    time.sleep(0.03)\n    {step}"
+
+    answer = predict(f"{before}\n{loop}\n{after}", budget=60)
+
+    assert true_mib < answer.ram_bytes.high / 2**20 < 1.6 * true_mib

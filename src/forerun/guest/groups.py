@@ -1,4 +1,4 @@
-"""Fill the groups of a large table, as in `by_user[user].append(row)`, for later code."""
+"""Fill the groups of a large table, as in `by_user[user].append(row)`."""
 
 from __future__ import annotations
 
@@ -8,10 +8,11 @@ from itertools import cycle
 from typing import Any
 
 from . import growth
+from .growth import Padding
 from .scope import MOST_KEYS, Place
 from .trends import Trend
 
-MOST_GROUPS = 500_000
+MOST_GROUPS = 200_000
 LEAST_FACTOR = 1.1
 SLOWED = 0.7  # the later pace over the mean
 _GROUPS = (list, deque, set, dict)
@@ -22,17 +23,18 @@ class Groups:
 
     def __init__(self) -> None:
         self._members: dict[tuple[Any, ...], Trend] = {}
+        self.fell_short = False
 
     def read(self, place: Place, ran: int) -> None:
         with suppress(TypeError):  # Not all of them have a length.
             if groups := _groups(place.value):
                 self._members.setdefault(place.path, Trend()).add(ran, sum(map(len, groups)))
 
-    def fill(self, place: Place, skipped: int, owed_keys: int) -> bool:
-        """False where they fell short. New keys will share these groups, and take their part."""
+    def fill(self, place: Place, skipped: int, owed_keys: int) -> Padding | None:
+        """New keys will share these groups, and take their part."""
         trend, groups = self._members.get(place.path), _groups(place.value)
         if trend is None or not groups or trend.total_change <= 0:
-            return True
+            return None
         (start, _), (stop, members) = trend.readings[0], trend.readings[-1]
         middle, half = trend.readings[len(trend.readings) // 2]
         if (members - half) * (stop - start) < SLOWED * trend.total_change * (stop - middle):
@@ -41,18 +43,22 @@ class Groups:
             more = trend.total_change / (stop - start) * skipped
         factor = (members + more) / members * len(groups) / (len(groups) + owed_keys)
         if factor < LEAST_FACTOR:
-            return True
+            return None
         if members * factor > growth.MOST_FILLER:
-            return False
+            self.fell_short = True
+            return None
         real = list({id(x): x for x in groups if isinstance(x, _GROUPS) and x}.values())
+        each_bytes = growth.item_bytes(
+            [x for g in real[:50] for x in growth.recent_items(g, 4)], 200
+        )
         seen = members
         members += _fill_empty(groups, real, (wanted := members * factor) - members)
-        owed, is_whole = 0.0, True
+        owed = 0.0
         for group in real:
             owed += len(group) * (wanted - members) / seen
-            is_whole &= growth.filled(group, max(int(owed), 0), len(group)) is not None
+            self.fell_short |= growth.filled(group, max(int(owed), 0), len(group)) is None
             owed %= 1
-        return is_whole
+        return Padding(place.value, None, each_bytes * (wanted - seen), 1, len(groups) - 1)
 
 
 def _fill_empty(groups: Any, real: list[Any], most: float) -> int:

@@ -7,6 +7,7 @@ that distinct items would take is reported to the host rather than spent.
 from __future__ import annotations
 
 import gc
+import io
 import itertools
 import math
 import sys
@@ -35,6 +36,20 @@ def size_of(value: Any) -> int | None:
     if issubclass(kind, _GROWS_IN_PLACE) or rebuilt:
         return len(value)
     return None
+
+
+def written_size(value: Any) -> int | None:
+    """How far a file in memory has been written."""
+    return value.tell() if type(value) in (io.StringIO, io.BytesIO) and not value.closed else None
+
+
+def write_more(file: Any, count: int) -> None:
+    """Repeat its latest part, unless it is being read. That takes real memory."""
+    whole = file.getvalue()  # After a `read`, it would keep four bytes for each letter.
+    tail, is_written = whole[-(2**16) :], len(whole) == file.tell()
+    del whole
+    for _ in range(count // len(tail) if is_written and tail else 0):
+        file.write(tail)
 
 
 def is_flat(value: Any) -> bool:

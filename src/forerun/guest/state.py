@@ -8,6 +8,7 @@ from typing import Any
 
 from . import growth
 from .audit import StoreWatch
+from .blank_arrays import BlankArrays
 from .costs import PeriodicBranch
 from .groups import Groups
 from .growth import Padding
@@ -19,6 +20,7 @@ from .trends import Trend
 from .user_code import QUERY, LoopBody
 
 MOST_READINGS = 10  # to wait for
+MOST_WRITTEN = 2**29  # letters, by one jump
 MOST_LOG = 700.0  # about the largest float
 
 
@@ -34,10 +36,10 @@ class State:
         self.fell_short = False
         self.has_resized = False  # a jump changed a whole number that may set the cost
         self.fillings: dict[tuple[Any, ...], Padding] = {}  # each container's latest
-        self.stores, self._groups = StoreWatch(), Groups()
+        self.stores, self._groups, self._arrays = StoreWatch(), Groups(), BlankArrays()
         self._heads: dict[tuple[Any, ...], int] = {}  # each container's first item, at first
         self._missed: set[str] = set()  # containers that changed, and a jump left as they were
-        self._skipped, self._read_after_jump = 0, False
+        self._ran, self._skipped, self._read_after_jump = 0, 0, False
         self._paces: dict[tuple[Any, ...], float] = {}  # items an iteration, at the latest filling
         self._keys: dict[tuple[Any, ...], Trend] = {}  # of dicts and sets, by the iterations run
         self.whole_numbers: set[str] = set()
@@ -46,7 +48,9 @@ class State:
     def read(self, position: int) -> None:
         self.readings += 1
         self.produces, self._read_after_jump = False, self._skipped > 0
+        self._ran = position - self._skipped
         for place in self._places():
+            self._arrays.read(place, self._ran)
             if type(place.value) is int:
                 self.whole_numbers.add(place.name)
                 if place.name in self.site.writes.indices | self.site.writes.added:
@@ -54,21 +58,24 @@ class State:
             if self._is_geometric(place):
                 self.trends.setdefault(place.path, Trend()).add(position, math.log(place.value))
                 continue
+            if (written := growth.written_size(place.value)) is not None:
+                self.trends.setdefault(place.path, Trend(is_smooth=True)).add(position, written)
+                continue
             size = self._size_of(place)
             if size is None:
-                self.stores.read(place, position - self._skipped)
-                self.stores.read_count(place, position - self._skipped)
+                self.stores.read(place, self._ran)
+                self.stores.read_count(place, self._ran)
             elif place.path not in self._heads:
                 self._heads[place.path] = growth.first_item(place.value)
             if size and place.name in self.site.writes.last_line.keys() - self.site.writes.bound:
-                self.stores.read_array(place, position - self._skipped)
+                self.stores.read_array(place, self._ran)
             followed = self._is_counter(place) if size is None else not self._is_made_afresh(place)
             if not followed:
                 continue
-            if size and place.name in self._body.used_later:
-                self._groups.read(place, position - self._skipped)
+            if size:
+                self._groups.read(place, self._ran)
             if isinstance(place.value, (dict, set)):
-                self._keys.setdefault(place.path, Trend()).add(position - self._skipped, size or 0)
+                self._keys.setdefault(place.path, Trend()).add(self._ran, size or 0)
             trend = self.trends.setdefault(place.path, Trend())
             trend.add(
                 position, place.value if size is None else size + self.owed_keys.get(place.path, 0)
@@ -104,7 +111,12 @@ class State:
                     _scale(place, trend.exact_slope() or 0.0, size)
                 continue
             change = trend.change(start, size, periodics)
-            if (length := self._size_of(place)) is None:
+            if growth.written_size(place.value):
+                (first, _), (last, _) = trend.readings[0], trend.readings[-1]
+                change = change or trend.total_change * size / (last - first)
+                self.fell_short |= change > MOST_WRITTEN
+                growth.write_more(place.value, round(min(change, MOST_WRITTEN)))
+            elif (length := self._size_of(place)) is None:
                 if change and self._is_counter(place):
                     whole = isinstance(place.value, int)
                     place.write(place.value + (round(change) if whole else change))
@@ -114,6 +126,7 @@ class State:
                 fillings += self._grow(place, trend, change, size)
         for place in self._places():
             value = len(place.value) if type(place.value) is list else place.value
+            value = growth.written_size(value) or value
             is_number = type(value) is int or isinstance(value, float)
             if is_number and place.path in self.trends and not self._is_geometric(place):
                 self.trends[place.path].land(start + size, value, size)
@@ -178,15 +191,18 @@ class State:
             ):
                 self.owed_keys[path] = round(more)
         found = self._places()
+        fillings: list[Padding | None] = []
         for place in (x for x in found if x.path not in self.fillings):
-            owed = self.owed_keys.get(place.path, 0)
-            self.fell_short |= not self._groups.fill(place, self._skipped, owed)
-        return [filling for place in found if (filling := self._left_of_filler(place))] + [
-            filling
-            for place in found
-            if self.owed_keys.get(place.path) and growth.size_of(place.value)
-            for filling in self._fill(place, self.owed_keys[place.path], len(place.value))
-        ]
+            fillings.append(self._arrays.unfilled(place, self._ran, self._skipped))
+            fillings.append(
+                self._groups.fill(place, self._skipped, self.owed_keys.get(place.path, 0))
+            )
+        self.fell_short |= self._groups.fell_short
+        fillings += [self._left_of_filler(place) for place in found]
+        for place in found:
+            if self.owed_keys.get(place.path) and growth.size_of(place.value):
+                fillings += self._fill(place, self.owed_keys[place.path], len(place.value))
+        return [filling for filling in fillings if filling]
 
     def _left_of_filler(self, place: Place) -> Padding | None:
         """A buffer that the loop trims has lost its padding, but for what fits in it."""

@@ -24,7 +24,8 @@ class _Landing(NamedTuple):
 class Trend:
     """Readings of a number, each taken when `position` iterations were behind us."""
 
-    def __init__(self) -> None:
+    def __init__(self, is_smooth: bool = False) -> None:
+        self._is_smooth = is_smooth  # or it counts events, which come by chance
         self.readings: list[tuple[int, float]] = []
         self._landing: _Landing | None = None
         self.pace: float | None = None  # once it has been seen to change between jumps
@@ -175,10 +176,8 @@ class Trend:
             return
         self._seen = self._earlier[0] + added, self._earlier[1] + ran
         expected = last.pace * self._seen[1]
-        if (
-            abs(self._seen[0] - expected)
-            > 3 * math.sqrt(max(self._seen[0], expected) * step) + step
-        ):
+        chance = 3 * math.sqrt(max(self._seen[0], expected) * step) + step
+        if abs(self._seen[0] - expected) > (SLOWING * expected if self._is_smooth else chance):
             self._seen, self.pace = (0, 0), added / ran
             # It changed somewhere in the last gap, which is owed half of the difference.
             self.owed = (self.pace - last.pace) * last.size / 2

@@ -4,6 +4,7 @@ import math
 from bisect import bisect_right
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
@@ -15,6 +16,8 @@ from forerun.guest.events import PoolRun, Stride
 WINDOWS = 3
 WINDOWS_AGREE = 1.6  # the fastest growth over the slowest
 LEAST_GROWTH_BYTES = MIB  # in each window; an allocator wanders by less
+FAINT_GROWTH_BYTES = MIB // 4  # that much is enough for the safe limit
+MOST_COPIES = 2  # that later steps may make of a store
 OVER_WANDER = 1.5  # growth over the most that the level also went up and came down by
 LEAST_COPIED_BYTES = MIB // 4
 ITEMS_EXPLAIN = 0.93  # of the growth; below that, the holes between them in the heap count too
@@ -125,11 +128,21 @@ def _gather(
         - sum(j.filler_bytes for j in loop.jumps if j.at_s < stride.to_s and samples is not None)
         for stride in loop.strides
     ]
-    rate_bytes = _steady_growth(
-        *_without_landings(loop.strides, levels),
+    strides, levels = _without_landings(loop.strides, levels)
+    growth = partial(
+        _steady_growth,
+        strides,
+        levels,
         enough=2 if inner else WINDOWS,
         least_bytes=OVER_WANDER * wander_bytes.get(loop.place, 0),
     )
+    rate_bytes = growth(window_bytes=LEAST_GROWTH_BYTES, agree=WINDOWS_AGREE)
+    skipped = sum(jump.gap.size for jump in loop.jumps)
+    if not (rate_bytes or fillings):
+        faint_bytes = growth(window_bytes=FAINT_GROWTH_BYTES, agree=WINDOWS_AGREE**2) * skipped
+        unseen.append(
+            Unseen(loop.jumps[-1].at_s, loop.to_s, faint_bytes, loop.place, possible=True)
+        )
     filled_until_s = max((f.from_s for f in fillings), default=-math.inf)
     filled = sum(jump.gap.size for jump in loop.jumps if jump.at_s <= filled_until_s)
     explained_bytes = sum(f.asked_bytes for f in fillings)
@@ -138,7 +151,7 @@ def _gather(
     if not rate_bytes and filled and len(levels) > 3:
         # Items are kept and the level rises, if unevenly, so they may be larger than they look.
         first = len(levels) // 4
-        ran = sum(stride.size for stride in loop.strides[first + 1 :])
+        ran = sum(stride.size for stride in strides[first + 1 :])
         risen_bytes = (levels[-1] - levels[first]) * filled / ran
         hidden_bytes = min(risen_bytes, MOST_HIDDEN * explained_bytes) - explained_bytes
         if hidden_bytes > 0:
@@ -151,12 +164,23 @@ def _gather(
     freed_s = _release_time_s(loop, grown_bytes, samples) if samples else math.inf
     if loop.refilled:
         freed_s = min(freed_s, loop.strides[-1].to_s)
-    skipped = sum(jump.gap.size for jump in loop.jumps)
     each_bytes = max(rate_bytes - explained_bytes / skipped, 0)
     unseen += [
         Unseen(jump.at_s, freed_s, each_bytes * jump.gap.size, loop.place, opaque=True)
         for jump in loop.jumps
     ]
+    if samples and not loop.refilled and grown_bytes > 0:
+        # Samples fall short of a brief peak, so a part of a copy counts as a whole one.
+        copies = min(math.ceil(_later_rise_bytes(loop, samples) / grown_bytes - 0.3), MOST_COPIES)
+        copied_bytes = copies * each_bytes * skipped
+        unseen.append(Unseen(loop.to_s, freed_s, copied_bytes, loop.place, possible=True))
+
+
+def _later_rise_bytes(loop: LoopRun, samples: Sequence[Sample]) -> float:
+    """What the job takes after the loop may be a copy of what the loop kept."""
+    before = [sample.ram_bytes for sample in samples if sample.at_s <= loop.to_s]
+    later = [sample.ram_bytes for sample in samples if sample.at_s > loop.to_s]
+    return max(max(later, default=0) - max(before[-2:], default=math.inf), 0)
 
 
 def _kept_by_workers(loop: LoopRun, batch: PoolRun, samples: Sequence[Sample]) -> list[Unseen]:
@@ -200,7 +224,13 @@ def _wander_bytes(loop: LoopRun) -> int:
 
 
 def _steady_growth(
-    strides: list[Stride], levels: list[float], *, enough: int, least_bytes: float
+    strides: list[Stride],
+    levels: list[float],
+    *,
+    enough: int,
+    least_bytes: float,
+    window_bytes: int,
+    agree: float,
 ) -> float:
     """Bytes an iteration, where successive windows agree on it; else 0."""
     ran = list(accumulate(stride.size for stride in strides))
@@ -209,10 +239,10 @@ def _steady_growth(
     if windows < enough or levels[-1] - levels[first] < least_bytes:
         return 0.0
     edges = [first + (len(strides) - 1 - first) * n // windows for n in range(windows + 1)]
-    if any(levels[b] - levels[a] < LEAST_GROWTH_BYTES for a, b in pairwise(edges)):
+    if any(levels[b] - levels[a] < window_bytes for a, b in pairwise(edges)):
         return 0.0
     rates = [(levels[b] - levels[a]) / (ran[b] - ran[a]) for a, b in pairwise(edges)]
-    if max(rates) > WINDOWS_AGREE * min(rates):
+    if max(rates) > agree * min(rates):
         return 0.0
     return (levels[-1] - levels[first]) / (ran[-1] - ran[first])
 
