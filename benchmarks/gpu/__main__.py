@@ -48,7 +48,7 @@ def rebuilt(rows, traces):
         if (count := traces.get(row.job, {}).get("parameters"))
         and abs(count - (row.parameters or count)) < 6000
     ]
-    print(f"{len(kept)} of {len(rows)} rows have a model that could be rebuilt.\n")
+    print(f"{len(kept)} of {len(rows)} rows were traced, with a model that could be rebuilt.\n")
     return kept
 
 
