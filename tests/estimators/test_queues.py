@@ -80,3 +80,63 @@ def test_tasks_that_wait_again_leave_a_lower_bound(predict):
     job = ASYNCIO.format(turns="1 + n % 3", body=BODIES["gather"])
 
     assert predict(job, budget=2).wall_s.value is None
+
+
+WORKERS = """
+import multiprocessing, queue, threading
+def work(tasks, results):
+    for item in iter(tasks.get, None):
+        time.sleep(0.05)
+        results.put((item, "done"))
+        getattr(tasks, "task_done", int)()
+    results.put(None)
+if __name__ == "__main__":
+    Queue, Worker = {kinds}
+    tasks, results = Queue(), Queue()
+    workers = [Worker(target=work, args=(tasks, results), daemon=True) for _ in range(4)]
+    for worker in workers:
+        worker.start()
+    for n in range(8000):
+        tasks.put(f"task {{n}}")
+    {wait}
+"""
+THREADED = "queue.Queue, threading.Thread"
+FORKED = "multiprocessing.JoinableQueue, multiprocessing.Process"
+SPAWNED = "(context := multiprocessing.get_context('spawn')).Queue, context.Process"
+STOP = "[tasks.put(None) for _ in workers]\n    "
+WAITS = {
+    "count": STOP + "rows = [results.get() for _ in range(8000)]\n"
+    "    [worker.join() for worker in workers]; check(len(rows) == 8000)",
+    "signs": STOP + "rows = [row for _ in workers for row in iter(results.get, None)]\n"
+    "    check(len(dict(rows)) == 8000)",
+    "join": "tasks.join(); check(len(dict(results.get() for _ in range(8000))) == 8000)",
+}
+
+
+@pytest.mark.parametrize(
+    ("kinds", "wait"),
+    [(THREADED, "count"), (FORKED, "count"), (FORKED, "join"), (SPAWNED, "signs")],
+    ids=["threads", "forks", "joined", "spawned"],
+)
+def test_workers_that_send_results_are_counted_once(predict, kinds, wait):
+    answer = predict(WORKERS.format(kinds=kinds, wait=WAITS[wait]), budget=12)
+
+    assert answer.is_about(100), answer
+    assert "parallel_work" not in answer.codes
+
+
+def test_processes_with_a_share_each_send_all_their_results(predict):
+    job = """
+    import multiprocessing
+    def work(items):
+        for item in items:
+            time.sleep(0.05)
+            results.put(item)
+    results = multiprocessing.Queue()
+    workers = [multiprocessing.Process(target=work, args=(range(2000),)) for _ in range(3)]
+    [worker.start() for worker in workers]
+    rows = [results.get() for _ in range(6000)]
+    [worker.join() for worker in workers]
+    """
+
+    assert predict(job, budget=12).is_about(100)

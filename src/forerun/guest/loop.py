@@ -40,6 +40,15 @@ class Loop(RunningLoop):
         self._before = Before(*totals, runtime.short_files.reread)
         self._leaper: Leaper | None = None
 
+    @property
+    def skipped(self) -> int:
+        return self._leaper.jumper.skipped if self._leaper else 0
+
+    def hold(self) -> None:
+        super().hold()
+        if self._leaper:
+            self._leaper.held = True
+
     def strides(self, taken: Callable[[], int], costs: HandoutCosts) -> Iterator[int]:
         """How many items to take next. `taken` counts them."""
         runtime, clock = self.runtime, self.runtime.clock

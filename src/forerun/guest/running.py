@@ -39,6 +39,15 @@ class RunningLoop:
             return Source()
 
     @property
+    def skipped(self) -> int:
+        """Iterations, so far."""
+        return 0
+
+    def hold(self) -> None:
+        """Makes it run whole from here on."""
+        self.site.held = True
+
+    @property
     def is_short_list(self) -> bool:
         return self.source.listed and (self.bound or VISITS) <= FEW_ITEMS
 

@@ -46,7 +46,7 @@ def has_helpers(runtime: Runtime) -> bool:
     fed = runtime.queues.consumers() if runtime.queues else []  # They keep pace with the job.
     threads = [thread for thread in _threads() if thread not in fed]
     pooled = {id(p) for t in threads if _is_pools(t) for p in getattr(t, "processes", {}).values()}
-    own = [child for child in children if id(child) not in pooled]
+    own = [child for child in children if id(child) not in pooled and child not in fed]
     return any(not w.daemon and w.is_alive() and not _is_pools(w) for w in (*own, *threads))
 
 

@@ -76,6 +76,7 @@ MODULE_ADAPTERS = {
     "asyncio": "pools.coroutines.adapt",
     "joblib.parallel": "pools.joblib.adapt",
     "multiprocessing.pool": "pools.processes.adapt",
+    "multiprocessing.queues": "pools.process_queues.adapt",
     "multiprocessing.spawn": "pools.processes.adapt_spawn",
     "concurrent.futures._base": "pools.futures.adapt_waits",
     "concurrent.futures.thread": "pools.futures.adapt_executor",

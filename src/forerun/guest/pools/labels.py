@@ -35,6 +35,19 @@ def find(pairs: list[tuple[Any, Any]]) -> dict[Path, Path]:
     }
 
 
+def find_unpaired(tasks: list[Any], results: list[Any]) -> dict[Path, Path]:
+    """The same, where each result is of one of the tasks, and it is not known which."""
+    arguments, rows = [_labels(task) for task in tasks], [_labels(result) for result in results]
+    columns = {path: {task.get(path) for task in arguments} for path in arguments[0]}
+    found = {path: {row.get(path) for row in rows} for path in rows[0]}
+    return {
+        path: source
+        for path, values in found.items()
+        for source, column in columns.items()
+        if len(values) == len(rows) > 1 and values <= column
+    }
+
+
 def relabelled(result: Any, task: Any, labels: dict[Path, Path]) -> Any:
     arguments = dict(leaves(task))
     for path, source in labels.items():
