@@ -8,7 +8,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, nullcontext
 from importlib.util import find_spec
 from pathlib import Path
 from string import Template
@@ -54,7 +54,10 @@ def main() -> None:
             records[job["name"], record["part"]] = record
             with options.out.open("a") as file:
                 print(json.dumps(record), file=file)
-    with saved_output(options.out.stem):
+    # A trial run with its output elsewhere leaves the published table as it is.
+    with (
+        saved_output(options.out.stem) if options.out.resolve().parent == RESULTS else nullcontext()
+    ):
         print(report(jobs, records, options.budget))
 
 
