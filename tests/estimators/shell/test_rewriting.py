@@ -39,6 +39,18 @@ def test_a_rewritten_script_is_valid_and_keeps_its_lines(text):
     assert subprocess.run(["bash", "-n"], input=rewritten).returncode == 0
 
 
+@pytest.mark.parametrize("word", ["runs/$a/$b/$c", "$a.$b.$c", "$a-$b-$c.x", "${a:$n:$n}"])
+def test_a_word_of_several_variables_stays_one_word(word):
+    text = f'a=one b=two c=three n=1\nd={word}; env echo "$d" {word}'
+    plain = subprocess.check_output(["bash", "-c", text])
+
+    script = read(text)
+
+    hook = b'__fr_run() { shift; "$@"; }; '
+    assert subprocess.check_output([b"bash", b"-c", hook + script.text]) == plain
+    assert [site.words[0] for site in script.sites] == ["env"]
+
+
 def test_the_line_after_a_long_pipeline_is_a_stage_of_its_own():
     sites = read("a | b | c -l # count\nd 1 | e >f\nfor x in 1 2; do g; done").sites
 
@@ -50,6 +62,8 @@ def test_the_line_after_a_long_pipeline_is_a_stage_of_its_own():
     [
         ("while ! tool; do other; done", "until a condition holds"),
         ("for x in 1 2 3; do tool && break; done", "stop early"),
+        ("tail -f log | while read a; do tool || break; done", "stop early"),
+        ("for x in *; do tool && exit 0; done", "end the script"),
         ("while read a && read b; do tool; done", "several lines"),
         ("while read a; do read b; tool; done", "several lines"),
         ("while [ $n -lt $m ]; do m=$(tool); n=$((n + 1)); done", "until a condition holds"),
@@ -65,6 +79,7 @@ def test_a_loop_that_cannot_be_sampled_says_why(text, reason):
         ('for f in *; do tool $f; all="$all $f"; done; merge $all', True),
         ("for f in *; do n=$((n * 2)); tool $n; done", True),
         ("for f in *; do tool $prev $f; prev=$f; done", True),
+        ("for f in *; do for g in *; do tool $f; n=$((n + 1)); done; done", False),
         ("for f in *; do out=$f.x; tool $f $out; done", False),
         ('for f in *; do n=$((n + 1)); echo "$n"; tool $f & pids+=($!); done', False),
     ],
@@ -97,6 +112,10 @@ def test_prefixes_and_shell_options_are_seen_through():
         ("cd build; make -j4", True),
         ("bash inner.sbatch", True),
         ("Rscript fit.R", True),
+        ("R CMD BATCH --no-save fit.R", True),
+        ("R --no-save <fit.R", True),
+        ("R CMD INSTALL package", False),
+        ("python - <<E\nwork()\nE", True),
     ],
 )
 def test_only_jobs_with_stages_or_tasks_are_taken(tmp_path, script, taken):

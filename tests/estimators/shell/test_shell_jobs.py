@@ -78,6 +78,24 @@ def test_later_stages_find_what_a_sampled_loop_would_have_made(script, inputs, t
             'for n in $(seq 200); do sleep 0.1; all+=" $n"; done; sh -c "[ \\$# = 200 ]" - $all',
             20,
         ),
+        ("for n in $(seq 300); do sleep 0.2 & ((n < 3)) || wait -n; done; wait", 20),
+        ("for n in $(seq 400); do sleep 0.2 & ((n % 4)) || wait; done", 20),
+        ("for n in $(seq 230); do sleep 0.1; ((n % 20)) || sleep 1; done", 34),
+        (
+            "seq 200 | awk '{ print $1, $1 % 25 == 7 ? 1 : 0.1 }' |\n"
+            "while read -r name pause; do sleep $pause; done",
+            27,
+        ),
+        (
+            "for s in $(seq -f s%g 100); do sleep 0.1; echo $s,ok >>list; done\n"
+            "for s in $(cut -d, -f1 list | sort -u); do sleep 0.2; done",
+            30,
+        ),
+        (
+            "set -e; for n in $(seq 200); do mkdir $n; sleep 0.1 >$n/x; all+=' '$n; done; du $all",
+            20,
+        ),
+        (f"{sys.executable} - <<E\nimport time\nfor n in range(400): time.sleep(0.05)\nE", 20),
         pytest.param("parallel -j 4 sleep ::: $(yes 0.2 | head -400)", 20, marks=needs("parallel")),
     ],
 )
@@ -85,6 +103,33 @@ def test_a_fan_out_is_replayed_on_its_own_slots(script, inputs, text, true_s):
     answer = script(text)
 
     assert is_near(answer, true_s), answer
+
+
+def test_a_loop_that_may_break_is_forecast_to_its_end(script):
+    answer = script("for n in $(seq 400); do sleep 0.1 || break; done")
+
+    assert is_near(answer, 40), answer
+    assert "early_exit" in answer.codes
+    assert answer.early_stop.where == "job.sh:1"
+
+
+@pytest.mark.parametrize("last", [3, 30])
+def test_a_loop_that_does_break_is_measured_up_to_there(script, last):
+    answer = script(f"for n in $(seq 900); do sleep 0.1; ((n < {last})) || break; done; sleep 1")
+
+    assert is_near(answer, 1 + last / 10), answer
+    assert answer.method == "complete"
+
+
+def test_a_loop_over_the_files_of_a_stage_that_leapt_gives_a_bound(script, tmp_path):
+    (tmp_path / "first.py").write_text(
+        "import time\nfor n in range(600):\n    time.sleep(0.05); open(f'{n}.part', 'w').close()\n"
+    )
+
+    answer = script(f"{sys.executable} first.py; for f in *.part; do sleep 0.01; done")
+
+    assert answer.wall_s.value is None
+    assert "short_file" in answer.codes
 
 
 def test_memory_is_that_of_the_tasks_that_run_together(script):
@@ -107,6 +152,21 @@ def test_make_is_timed_by_rule(predict, inputs, tmp_path):
 
     assert is_near(answer, 11), answer
     assert answer.iterations()["%.out by cp"] == 200
+
+
+@needs("make")
+@pytest.mark.parametrize("slots", [1, 3])
+def test_inner_makes_do_their_work_on_the_outer_ones_slots(predict, tmp_path, slots):
+    (tmp_path / "Makefile").write_text(".PHONY: a b\nall: a b\na b:\n\t$(MAKE) -C $@\n")
+    for name in "ab":
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "Makefile").write_text(
+            "all: $(shell seq -f %g.x 90)\n%.x:\n\tsleep 0.2\n"
+        )
+
+    answer = predict(command=["make", f"-j{slots}"], budget=15)
+
+    assert is_near(answer, 36 / slots), answer
 
 
 @needs("snakemake")
@@ -194,3 +254,36 @@ def test_r_loops_are_sampled_and_their_results_filled_in(predict, tmp_path):
     assert answer.method == "r"
     assert is_near(answer, 30), answer
     assert answer.iterations()["job.R:7"] == 800
+
+
+@needs("Rscript")
+@pytest.mark.parametrize(
+    "command", ["R CMD BATCH --no-save job.R", "R --no-save <job.R", 'Rscript -e "$(cat job.R)"']
+)
+def test_r_is_entered_however_it_is_started_and_periodic_work_is_counted(script, tmp_path, command):
+    (tmp_path / "job.R").write_text(
+        "for (i in 1:400) { Sys.sleep(0.1); if (i %% 50 == 0) Sys.sleep(1) }"
+    )
+
+    assert is_near(answer := script(command, budget=15), 48), answer
+
+
+@needs("Rscript")
+@pytest.mark.parametrize(
+    ("text", "code"),
+    [
+        (
+            "x <- sapply(1:400, function(n) { Sys.sleep(0.05); n })\n"
+            "for (n in unique(x)) Sys.sleep(0.1)",
+            "short_result",
+        ),
+        ("repeat Sys.sleep(0.1)", "unreadable_loop"),
+    ],
+)
+def test_r_work_that_cannot_be_counted_gives_a_bound(predict, tmp_path, text, code):
+    (tmp_path / "job.R").write_text(text)
+
+    answer = predict(command=["Rscript", "job.R"], budget=6)
+
+    assert answer.wall_s.value is None
+    assert code in answer.codes

@@ -107,3 +107,25 @@ shared_bytes <- function(values) {
   some <- values[seq_len(min(length(values), 50))]
   as.numeric(utils::object.size(some)) * length(values) / max(length(some), 1)
 }
+
+GROUPERS <- c("split", "unique", "levels", "duplicated", "distinct", "group_split", "group_by")
+LONG_S <- 0.5
+copied <- character() # variables that hold copies, or were made from such
+grouped <- character() # and those made from their distinct values, which are too few
+
+# Called after each of the script's statements.
+follow_copies <- function(code, has_jumped, looped_s, file, line) {
+  if (!has_jumped && !length(copied)) return()
+  calls <- calls_in(code, "function")
+  # What a loop's body sets for itself says nothing of a later loop's variable of that name.
+  heads <- calls_in(code, c("function", "for"))
+  heads <- unlist(lapply(heads, function(call) if (name_of(call) == "for") calls_in(call[[3]]) else call))
+  groups <- any(all.vars(code) %in% grouped) || any(vapply(heads, function(call) {
+    name_of(call) %in% GROUPERS && any(all.vars(if (length(call) > 1) call else code) %in% copied)
+  }, NA))
+  if (groups && looped_s > LONG_S) emit("note", "short_result", file, line)
+  assignments <- Filter(function(call) name_of(call) %in% c("<-", "=", "<<-"), calls)
+  set <- vapply(assignments, function(call) c(all.vars(call[[2]]), "")[1], "")
+  if (has_jumped || any(all.vars(code) %in% copied)) copied <<- union(copied, set)
+  if (groups) grouped <<- union(grouped, set)
+}

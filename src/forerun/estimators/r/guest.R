@@ -47,7 +47,9 @@ local(envir = new.env(parent = baseenv()), {
       if (!is.null(state$wrote) && calls_any(plain[[n]], READERS)) {
         emit("note", "short_file", state$wrote$file, state$wrote$line)
       }
+      before <- c(jumps, looped_s)
       result <- theirs(withVisible(eval(rewritten[[n]], envir)))
+      follow_copies(plain[[n]], jumps > before[1], looped_s - before[2], path, lines[n])
       if (prints && result$visible) {
         if (isS4(result$value)) methods::show(result$value) else print(result$value)
       }
@@ -72,7 +74,7 @@ local(envir = new.env(parent = baseenv()), {
 
   # A script finds itself by --file.
   arguments <- sub("^--file=.*", "--file=", commandArgs())
-  arguments[match("--file=", arguments)] <- paste0("--file=", script)
+  arguments[match("--file=", arguments, 0)] <- paste0("--file=", script)
   unlockBinding("commandArgs", baseenv())
   assign("commandArgs", envir = baseenv(), function(trailingOnly = FALSE) {
     if (!trailingOnly) arguments else arguments[-seq_len(match("--args", arguments, length(arguments)))]

@@ -16,20 +16,14 @@ from forerun.domain.forecast import Evidence, Forecast, Phase
 from forerun.domain.notices import Code
 from forerun.estimators.probing import untrusted
 from forerun.estimators.probing.confidence import Doubt, confidence, doubt, is_bounded
+from forerun.estimators.r.calls import RCall
 from forerun.sandbox.session import Outcome
 
 _NOTES = {
     Code.SHORT_FILE: "The script reads files after the loop at {}, which wrote only some.",
+    Code.SHORT_RESULT: "The loop at {} goes over the distinct values of a sampled loop's results.",
     Code.SHORT_CONTAINER: "A loop would build an object of over 2 GiB, which the probe left short.",
 }
-
-
-def script_index(words: Sequence[str], first_line: str) -> int | None:
-    """Where the R script is among a command's words."""
-    if os.path.basename(words[0]) != "Rscript":
-        return 0 if "Rscript" in first_line else None
-    index = next((i for i, word in enumerate(words) if i and not word.startswith("--")), None)
-    return None if index is None or words[index].startswith("-") else index
 
 
 @dataclass
@@ -59,12 +53,14 @@ class RGuest:
         if not (code := folder.parent / "r").exists():
             shutil.copytree(Path(__file__).parent, code, ignore=shutil.ignore_patterns("*py*"))
 
-    def command(self, prefix: Sequence[str], words: Sequence[str], script: str, index: int) -> str:
+    def command(self, prefix: Sequence[str], call: RCall) -> str:
+        if not (script := call.script):
+            (inline := self._folder / "-e").write_bytes(os.fsencode(call.code + "\n"))
+            script = str(inline)
         variables = self._variables | {"FORERUN_R_SCRIPT": script}
         guest = str(self._folder.parent / "r" / "guest.R")
-        start = words[:index] or ["Rscript"]
         exports = shlex.join(f"{name}={value}" for name, value in variables.items())
-        return f"(export {exports}; {shlex.join([*prefix, *start, guest, *words[index + 1 :]])})"
+        return f"(export {exports}; {shlex.join([*prefix, *call.before, guest, *call.after])})"
 
     def has_started(self) -> bool:
         return self._read().own_s > 0

@@ -67,6 +67,16 @@ watched <- function(code, file, line) {
   })
 }
 
+# Tests such as `i %% 50 == 0`, which can be worked out for every item at once.
+periodic_tests <- function(body, variable) {
+  branches <- Filter(function(call) name_of(call) == "if", calls_in(body, "function"))
+  Filter(function(test) {
+    called <- setdiff(all.names(test), all.vars(test))
+    "%%" %in% called && as.character(variable) %in% all.vars(test) &&
+      all(called %in% c("%%", "==", "!=", "(", "+", "-", "!"))
+  }, lapply(branches, `[[`, 2))
+}
+
 rewrite_for <- function(code, original, file, line) {
   variable <- code[[2]]
   inner <- calls_in(original[[4]], c("for", "while", "repeat", "function"))
@@ -74,7 +84,8 @@ rewrite_for <- function(code, original, file, line) {
   if ("break" %in% vapply(inner, name_of, "") || "return" %in% vapply(leaves, name_of, "")) {
     return(watched(code, file, line))
   }
-  site <- add_site(file, line, original[[4]], changes = changes_of(original[[4]], variable))
+  site <- add_site(file, line, original[[4]], changes = changes_of(original[[4]], variable),
+                   periodic = periodic_tests(original[[4]], variable))
   held <- as.name(paste0(".forerun", site))
   bquote({
     .(held) <- .(code[[3]])

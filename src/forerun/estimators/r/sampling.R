@@ -2,9 +2,12 @@
 
 QUIET_S <- 0.05 # A loop that takes less is left as it is written.
 STOPS <- 8
+LONE_SCATTER <- 0.15 # taken for periodic work, which is timed once
 FEW_ITEMS <- 4 # So few may be unlike steps, and all run.
 NESTED_SHARE <- 1 / 4
 skipped <- c(wall = 0, cpu = 0)
+jumps <- 0
+looped_s <- 0 # in outermost loops, with what they skipped
 open_loops <- list()
 
 clock_s <- function() as.numeric(Sys.time())
@@ -14,6 +17,7 @@ job_times <- function() c(wall = clock_s(), cpu = sum(proc.time()[-3], na.rm = T
 
 skip <- function(cost, error_s = 0, bytes = 0, count = 0) {
   skipped <<- skipped + cost
+  jumps <<- jumps + (count > 0)
   emit("jump", cost[["wall"]], cost[["cpu"]], error_s, bytes, count)
 }
 
@@ -49,6 +53,7 @@ leave <- function(loop, ran) {
   if (spent_s < QUIET_S) {
     state$quiet[loop$site] <- max(loop$count, min(4 * loop$count, loop$count * QUIET_S / spent_s))
   } else if (!loop$level) {
+    looped_s <<- looped_s + spent_s
     emit("loop", place$file, place$line, loop$count, ran, spent_s)
   }
   if (ran < loop$count && place$writes) {
@@ -59,11 +64,11 @@ leave <- function(loop, ran) {
 
 # Deals out stretches of 1..count in rising order. Each call times the stretch before it, and
 # returns the next, or NULL after the last.
-stretches <- function(loop, sizes_from) {
+stretches <- function(loop, sizes_from, rare_from = function() NULL) {
   count <- loop$count
   timed <- NULL # from, to, and the wall and CPU time of each iteration
   last <- c(0, 0)
-  starts <- sizes <- before <- real_s <- NULL
+  starts <- sizes <- rare <- before <- real_s <- NULL
   width <- 1
 
   plan <- function(each_s) {
@@ -76,6 +81,13 @@ stretches <- function(loop, sizes_from) {
       width <<- 1
     } else {
       starts <<- unique(round(seq(last[2] + 1, count - width + 1, length.out = stops + 1)))[-1]
+      # Work that comes less than once in a stretch is timed apart from the rest.
+      marked <- rare_from()
+      if (any(marked > last[2]) && length(marked) * width < count) {
+        rare <<- marked
+        ahead <- rare[rare > last[2]]
+        starts <<- sort(unique(c(starts - starts %in% rare, ahead[ceiling(length(ahead) / 2)])))
+      }
     }
   }
 
@@ -95,11 +107,11 @@ stretches <- function(loop, sizes_from) {
     }
     from <- if (is.null(starts)) last[2] + 1 else c(starts[starts > last[2]], count + 1)[1]
     if (from > count) {
-      if (!is.null(starts)) settle(timed, count, sizes)
+      if (!is.null(starts)) settle(timed, count, sizes, rare)
       return(NULL)
     }
     if (from > last[2] + 1) skip(c(wall = 0, cpu = 0), count = from - last[2] - 1)
-    last <<- c(from, min(from + width - 1, count))
+    last <<- c(from, if (from %in% rare) from else min(from + width - 1, count, rare[rare > from] - 1))
     list(range = last, start = function() {
       real_s <<- clock_s()
       before <<- job_times()
@@ -108,11 +120,14 @@ stretches <- function(loop, sizes_from) {
 }
 
 # The iterations that were left out cost what their neighbours in place, or in size, did.
-settle <- function(timed, count, sizes) {
+settle <- function(timed, count, sizes, rare) {
   jumps <- which(timed[-1, 1] > timed[-nrow(timed), 2] + 1)
   # What ran before the last stretch at the start may have been warming up.
   steady <- timed[min(jumps, nrow(timed)):nrow(timed), , drop = FALSE]
   if (nrow(steady) > 2 && steady[1, 1] == 1) steady <- steady[-1, , drop = FALSE]
+  apart <- timed[timed[, 1] == timed[, 2] & timed[, 1] %in% rare, , drop = FALSE]
+  plain <- vapply(seq_len(nrow(steady)), function(n) !any(rare >= steady[n, 1] & rare <= steady[n, 2]), NA)
+  if (any(plain)) steady <- steady[plain, , drop = FALSE]
   places <- (steady[, 1] + steady[, 2]) / 2
   if (is.null(sizes)) {
     at <- (timed[jumps, 2] + timed[jumps + 1, 1]) / 2
@@ -124,7 +139,15 @@ settle <- function(timed, count, sizes) {
   }
   cost <- c(wall = 0, cpu = 0)
   cost[] <- vapply(3:4, function(column) sum(weights * between(places, steady[, column], at)), 0)
-  skip(cost, error_s = cost[["wall"]] * scatter(places, steady[, 3]))
+  error_s <- cost[["wall"]] * scatter(places, steady[, 3])
+  if (nrow(apart)) {
+    left_out <- sum(rare > timed[findInterval(rare, timed[, 1]), 2])
+    usual <- vapply(3:4, function(column) mean(between(places, steady[, column], apart[, 1])), 0)
+    more <- left_out * pmax(colMeans(apart[, 3:4, drop = FALSE]) - usual, 0)
+    cost <- cost + more
+    error_s <- sqrt(error_s^2 + (LONE_SCATTER * more[[1]])^2)
+  }
+  skip(cost, error_s = error_s)
 }
 
 between <- function(places, costs, at) {
@@ -140,11 +163,23 @@ scatter <- function(places, costs) {
   (1 + 2 / length(inner)) * sqrt(mean(misses^2) / 1.5 / length(costs)) / max(mean(costs), 1e-9)
 }
 
+# The places at which a periodic test has its rarer outcome.
+rare_items <- function(site, items, envir) {
+  bound <- `names<-`(list(items), sites[[site]]$changes$variable)
+  found <- lapply(sites[[site]]$periodic, function(test) {
+    holds <- as.logical(quietly(eval(test, bound, envir)))
+    if (length(holds) == length(items) && !anyNA(holds)) which(holds == (mean(holds) < 0.5))
+  })
+  # Of several, the rarest is likeliest to be dear.
+  found <- Filter(length, found)
+  if (length(found)) found[[which.min(lengths(found))]]
+}
+
 open_loop <- function(site, items, envir) {
   if (is.factor(items)) items <- as.character(items)
   if (!is.atomic(items) && !is.list(items) || is.object(items)) items <- unclass(as.list(unclass(items)))
   loop <- enter(site, length(items))
-  following <- stretches(loop, function() sizes_of(items))
+  following <- stretches(loop, function() sizes_of(items), function() rare_items(site, items, envir))
   filler <- filler_of(sites[[site]]$changes, items, envir)
   range <- c(0, 0)
   ran <- 0

@@ -101,5 +101,13 @@ def is_launcher(words: Sequence[str]) -> bool:
     return name in LAUNCHERS and (name != "find" or "-exec" in words)
 
 
+def inline_python(words: Sequence[str]) -> tuple[Sequence[str], Sequence[str]] | None:
+    """For a Python whose program is its standard input: itself with options, and the arguments."""
+    start = 2 if "-u" in words[1:2] else 1
+    if os.path.basename(words[0]).startswith("python") and set(words[start : start + 1]) <= {"-"}:
+        return words[:start], words[start + 1 :]
+    return None
+
+
 def may_run_python(words: Sequence[str], first_line: str) -> bool:
     return bool(_PYTHON.fullmatch(os.path.basename(words[0]))) or "python" in first_line

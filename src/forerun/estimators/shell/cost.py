@@ -13,6 +13,7 @@ from forerun.estimators.shell.spans import Span
 class Cost:
     wall_s: float = 0.0
     cpu_s: float = 0.0
+    slot_s: float = 0.0  # the summed time of tasks in slots that inner makes share with the outer
     under_s: float = 0.0  # how far the 90% range reaches below the time
     over_s: float = 0.0
     ram_bytes: float = 0.0
@@ -26,6 +27,7 @@ class Cost:
     def count(self, other: "Cost", *, timed: bool = True) -> None:
         """Adds all but the time and the memory."""
         self.cpu_s += other.cpu_s
+        self.slot_s += other.slot_s
         self.peak_cores = max(self.peak_cores, other.peak_cores)
         self.stretches += other.stretches
         if timed:

@@ -9,6 +9,7 @@ from forerun.domain.workload import Workload
 from forerun.estimators.interface import Context, Declined
 from forerun.estimators.probing import untrusted
 from forerun.estimators.progress.programs import Programs, programs_of
+from forerun.estimators.r.calls import r_call
 from forerun.estimators.shell import commands
 from forerun.estimators.shell.files_helper import format_of
 from forerun.requests.request import ForecastRequest
@@ -46,8 +47,8 @@ def has_stages(workload: Workload, words: tuple[str, ...], depth: int = 0) -> bo
         else b""
     )
     first_line = os.fsdecode(head).partition("\n")[0].strip() if head.startswith(b"#!") else ""
-    if os.path.basename(words[0]) == "Rscript" or "Rscript" in first_line:
-        return "-e" not in words[1:2]
+    if r_call(words, words[0], first_line, None):
+        return True
     call = commands.shell_call(words, first_line)
     if call is None:
         return _works_through_records(workload, words, first_line)
@@ -67,7 +68,8 @@ def has_stages(workload: Workload, words: tuple[str, ...], depth: int = 0) -> bo
         return len(stages) > 1 and not (depth == 0 and programs_of(workload).streams)
     inner = tuple(word.strip("\"'") for word in stages[0].words)
     is_script = any(word.endswith(".sh") for word in inner[:2]) and "$" in "".join(inner[:2])
-    return is_script or has_stages(workload, inner, depth + 1)
+    is_inline = "<" in stages[0].source and (inner[0] == "R" or commands.inline_python(inner))
+    return is_script or bool(is_inline) or has_stages(workload, inner, depth + 1)
 
 
 def _works_through_records(workload: Workload, words: tuple[str, ...], first_line: str) -> bool:

@@ -1,6 +1,7 @@
 """Hand a loop or a launcher the tasks that it is to run, while the trial lasts."""
 
 import os
+import re
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
@@ -18,6 +19,8 @@ from forerun.estimators.shell.view import View
 TINY_TASK_S = 0.03  # Reporting each command would take a large part of such a task's time.
 TINY_TASKS = 6
 MOST_SHARED_FILES = 8
+MOST_KINDS = 12
+STOP_SHARE = 0.4  # of the most time for a loop
 MOST_SIZED_FILES = 400_000
 CLOCK_GRAIN_NS = 10_000_000  # of files' times
 
@@ -54,6 +57,20 @@ def sizes_of(tasks: list[Task], size_of: Callable[[str], int | None]) -> list[fl
         return [0.0] * len(tasks)
 
 
+def kinds_of(items: list[str]) -> list[int]:
+    """Numbers the items by their cells that take few values, such as a method's name."""
+    kinds = [0] * len(items)
+    rows = [fields(item) for item in items] if len(items) <= MOST_SIZED_FILES else []
+    columns = list(zip(*rows, strict=False))
+    # Names that differ only in a number, such as S1 and S2, are alike unless they recur.
+    worded = [[re.sub(r"[\d.]+", "", cell) for cell in column] for column in columns]
+    for column in (*worded, *(c for c in columns if 2 * len(set(c)) <= len(c))):
+        numbers: dict[tuple[int, str], int] = {}
+        finer = [numbers.setdefault(pair, len(numbers)) for pair in zip(kinds, column, strict=True)]
+        kinds = finer if len(numbers) <= MOST_KINDS else kinds
+    return kinds
+
+
 @dataclass(kw_only=True)
 class Dealer:
     """Deals out one group's tasks."""
@@ -70,11 +87,12 @@ class Dealer:
     appended: dict[str, tuple[int, set[Span]]] = field(default_factory=dict)  # first size; tasks
     printed: Path | None = None  # holds what the tasks print, where that is data
     is_quiet: bool = False
+    passed: int = 0  # items, where they are dealt in order
+    is_through: bool = False  # A loop that is dealt in order has come to its last item.
     _added_bytes: dict[str, dict[int, float]] = field(default_factory=dict)  # by file and task
     _running: list[Span] = field(default_factory=list)
     _most_at_once: int = 0
     _plan: set[int] | None = None
-    _passed: int = 0
     _names: Names | None = None
 
     @property
@@ -106,7 +124,9 @@ class Dealer:
         # The loop's own limit shows only once it has been reached.
         more = self.span.site.throttles and len(self.sampler.started) < 2 * self._most_at_once + 1
         elapsed_s = time.monotonic() - self.began_s
-        index = self.sampler.choose(elapsed_s, keep_order=self.keeps_order, more=more)
+        # It may follow the items' numbers, as with `(( i % 4 )) || wait`, so they keep their order.
+        index = self.sampler.choose(elapsed_s, keep_order=self.keeps_order or more, more=more)
+        self.group.in_order += index is not None and self.sampler.in_order
         return None if index is None else (index, True)
 
     def start(self, task: Span) -> None:
@@ -134,6 +154,7 @@ class Dealer:
         }
         return {
             "copies": stand_ins.guessed_copies(self.group, self._item_names(), made, self.cwd),
+            "renames": self._renames(),
             "appends": [(path, start_bytes, times[path]) for path, start_bytes in fits.items()],
         }, shared.keys() - fits.keys()
 
@@ -144,18 +165,38 @@ class Dealer:
             return self.sampler.count / len(self.group.spans)
         return sum(self.sampler.fill(added)) / sum(added.values())
 
+    def _renames(self) -> dict[str, list[str]]:
+        """For the name of each task that ran, those of the tasks that it stands for."""
+        if self.sampler.count > MOST_SIZED_FILES or not (self.appended or self.printed):
+            return {}
+        names, ran = self._item_names(), self.group.spans
+        keys = [names.keys(index).get((1, 0), "") for index in range(self.sampler.count)]
+        if not all(keys):
+            return {}
+        renames: dict[str, list[str]] = {keys[index]: [] for index in ran}
+        for index, nearest in enumerate(self.sampler.nearest(list(ran))):
+            renames[keys[nearest]] += [] if index in ran else [keys[index]]
+        return renames
+
     def _choose_in_order(self) -> tuple[int, bool] | None:
         """Every iteration sets its variables, but only some run their commands."""
-        if (index := self._passed) == self.sampler.count:
+        if (index := self.passed) == self.sampler.count:
+            self.is_through = True
             return None
-        self._passed += 1
-        if self._plan is None and self.sampler.real_s:
+        self.passed += 1
+        if self._plan is None and self.sampler.real_s and not self._awaits_stop():
             self._plan = self.sampler.plan()
         late = time.monotonic() - self.began_s > self.sampler.most_s and len(self.group.spans) > 1
         if self._plan is not None and (index not in self._plan or late):
             return index, False
         self.sampler.started.add(index)
         return index, True
+
+    def _awaits_stop(self) -> bool:
+        """A loop with a `break` first gets some time to reach it, or its end."""
+        elapsed_s, most_s = time.monotonic() - self.began_s, self.sampler.most_s
+        fits = elapsed_s + self.sampler.rest_s() < most_s
+        return self.span.site.may_stop and (fits or elapsed_s < STOP_SHARE * most_s)
 
     def _note(self, task: Span, spans: list[Span]) -> None:
         real_s = self.sampler.real_s

@@ -18,6 +18,7 @@ from typing import IO, Any, cast
 MOST_COPIES = 100
 MOST_COPIED_BYTES = 2**25
 MOST_LINKS = 30_000  # to one file; ext4 allows 65,000
+MOST_RENAMED_BYTES = 2**16  # More than this is data, and no list of the tasks.
 MOST_REPEATED_BYTES = 2**30
 
 # In the order of how sure it is that such a file is a command's data, and not its reference.
@@ -138,6 +139,23 @@ def repeat(source: str, target: IO[bytes], start_bytes: int, times: float) -> No
         target.write(record)
 
 
+def rename(source: str, target: IO[bytes], start_bytes: int, renames: dict[str, list[str]]) -> bool:
+    """Where each line names its task, write it under the names of those that it stands for."""
+    if not renames or os.path.getsize(source) - start_bytes > MOST_RENAMED_BYTES:
+        return False
+    with open(source, "rb") as file:
+        file.seek(start_bytes)
+        lines = list(map(os.fsdecode, file))
+    finder = re.compile(rf"(?<![^\W_])({'|'.join(map(re.escape, renames))})(?![^\W_])")
+    names = [found[0] for found in map(finder.search, lines) if found]
+    if len(names) < len(lines):
+        return False
+    for index, name in enumerate(names):
+        pieces = re.split(rf"(?<![^\W_]){re.escape(name)}(?![^\W_])", lines[index])
+        target.writelines(os.fsencode(other.join(pieces)) for other in renames[name])
+    return True
+
+
 def _header_bytes(path: str) -> int:
     with open(path, "rb") as file:
         size_bytes = 0
@@ -173,13 +191,16 @@ def _copy(pairs: list[list[str]], *, may_link: bool) -> None:
 def stand_in(order: dict[str, Any]) -> None:
     """Make what the tasks that were left out would have made."""
     _copy(order.get("copies", []), may_link=order.get("may_link", False))
+    renames = order.get("renames", {})
     for path, start_bytes, times in order.get("appends", ()):
         if start_bytes is None:
             start_bytes = 0 if _is_packed(path) else _header_bytes(path)
         with open(path, "ab") as file:
-            repeat(path, file, start_bytes, times)
+            if not rename(path, file, start_bytes, renames):
+                repeat(path, file, start_bytes, times)
     if printed := order.get("printed"):
-        repeat(printed[0], sys.stdout.buffer, 0, printed[1])
+        is_renamed = printed[1] > 1 and rename(printed[0], sys.stdout.buffer, 0, renames)
+        repeat(printed[0], sys.stdout.buffer, 0, 1 if is_renamed else printed[1])
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 from forerun.domain.estimates import WIDE_RATIO
 from forerun.domain.notices import LEVELS, Code, Level
@@ -70,6 +71,15 @@ class Findings:
         found = [*self._bounds(), *self._of_stages(), *self._of_samples(), *self._of_totals()]
         return list({each.notice.code: each for each in reversed(_worst_first(found))}.values())
 
+    @cached_property
+    def stoppable(self) -> Span | None:
+        """A loop that was forecast to its end, though it has a `break`."""
+        for span in self.costs:
+            groups = span.fan_out.groups if span.fan_out and span.site.may_stop else ()
+            if any(len(group.spans) < len(group.members) for group in groups):
+                return span
+        return None
+
     def _bounds(self) -> Iterator[Doubt]:
         trial = self.trial
         if trial.outcome.stopped == "timeout" or trial.too_long:
@@ -88,6 +98,9 @@ class Findings:
                 f"was left out.{self._not_reached()} Measure a whole run with `forerun run`."
             )
             yield doubt(Code.STAGE_FAILED, message)
+        for site in {s.site for s in trial.root.walk() if s.site.key in trial.stopped_loops}:
+            message = f"{name(site)} can't be sampled: {site.unreadable}. Raise --budget."
+            yield doubt(Code.UNREADABLE_LOOP, message)
         for gap in trial.gaps[:1]:
             yield doubt(Code.SHORT_FILE, f"{gap}. Measure a whole run with `forerun run`.")
         for span in trial.root.walk():
@@ -113,6 +126,9 @@ class Findings:
                     f"{self._not_reached()} Raise --budget, or name the job's size with --knob."
                 )
                 return doubt(Code.UNREADABLE_LOOP, message)
+        own = inner.run.inner.warnings if inner.run and inner.run.inner else ()
+        if why := next((n.message for n in own if n.code == Code.UNREADABLE_LOOP), None):
+            return doubt(Code.UNREADABLE_LOOP, f"{lead}. {why}{self._not_reached()}")
         message = (
             f"{lead} in {name(inner.site)}, which shows no progress to go by and has no input that "
             f"can be shortened.{self._not_reached()} Raise --budget."
@@ -195,7 +211,16 @@ class Findings:
                 what = f"rule {group.name}" if group.name else name(span.site)
                 if ran == count:
                     continue
-                if ran < LEAST_SAMPLES:
+                if span is self.stoppable:
+                    message = (
+                        f"{what} can stop early, at a `break`. The forecast is for all its "
+                        f"{count:,} iterations. A larger --budget may see it stop."
+                    )
+                    yield doubt(Code.EARLY_EXIT, message, "low")
+                if left := group.sampler.kinds_left:
+                    message = f"Of the kinds of task in {what}, {left} could not be timed."
+                    yield doubt(Code.UNLIKE_ITEMS, f"{message} Raise --budget.", "low")
+                elif ran < LEAST_SAMPLES:
                     message = f"Only {ran} of the {count:,} tasks of {what} could be timed."
                     level: Level = "medium" if group.sampler.is_sized and ran > 1 else "low"
                     yield doubt(Code.UNLIKE_ITEMS, f"{message} Raise --budget.", level)

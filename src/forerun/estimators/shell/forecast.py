@@ -12,7 +12,7 @@ from forerun.domain.estimates import (
     mean,
     safe,
 )
-from forerun.domain.forecast import Estimate, Evidence, Forecast, Phase
+from forerun.domain.forecast import EarlyStop, Estimate, Evidence, Forecast, Phase
 from forerun.domain.measurement import Sample
 from forerun.domain.notices import Code
 from forerun.estimators.probing.confidence import (
@@ -113,6 +113,10 @@ def forecast(trials: Sequence[Trial], context: ProbeSummary, cores: float) -> Fo
     bounded = is_bounded(doubts)
     if bounded and outcome.stopped == "timeout" and not trial.distorted:
         wall = replace(wall, low=wall_s)
+    stop = None
+    if loop := findings.stoppable:
+        wall = replace(wall, low=min(wall.low, seen.wall_s))
+        stop = None if bounded else EarlyStop(where=loop.site.where, likely_s=None, cap_s=wall)
     doubts += allocation_doubts(seen, ram, context)
     inners = [span.run.inner for span in trial.commands if span.run and span.run.inner]
     vrams = [inner.vram_bytes for inner in inners if inner.vram_bytes]
@@ -156,6 +160,7 @@ def forecast(trials: Sequence[Trial], context: ProbeSummary, cores: float) -> Fo
             cpu_curve=cpu_curve(outcome.samples, total.stretches + _ours(trial)),
         ),
         phases=_phases(total),
+        early_stop=stop,
         warnings=tuple(found.notice for found in doubts),
     )
 

@@ -28,8 +28,9 @@ __fr_do() {
 
 # SITE COMMAND...
 __fr_run() {
-    [ -z "${__fr_dry-}" ] || return 0
-    if [ -n "${__fr_quiet-}" ]; then
+    # An iteration that runs no commands still enters its folders, and opens files in them.
+    [ -z "${__fr_dry-}" ] || [ "${2-}" = mkdir ] || return 0
+    if [ -n "${__fr_quiet-}${__fr_dry-}" ]; then
         shift
         "$@"
         return

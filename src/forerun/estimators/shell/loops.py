@@ -9,9 +9,10 @@ from pathlib import Path
 
 from forerun.estimators.probing import untrusted
 from forerun.estimators.shell.channel import Ask, quote
-from forerun.estimators.shell.fan_out import Dealer, groups_of, sizes_of
+from forerun.estimators.shell.fan_out import Dealer, groups_of, kinds_of, sizes_of
 from forerun.estimators.shell.files_helper import MOST_REPEATED_BYTES
 from forerun.estimators.shell.launchers.call import Step
+from forerun.estimators.shell.names import fields
 from forerun.estimators.shell.sampling import Sampler
 from forerun.estimators.shell.shortening import helper_code
 from forerun.estimators.shell.spans import FanOut, Group, Span
@@ -21,6 +22,7 @@ from forerun.estimators.shell.tasks import Task, TaskList
 # So few background jobs may be servers or ranks that need each other, so all are started.
 FEW_BACKGROUND_JOBS = 8
 BACKGROUND_START_S = 0.25
+FEW_TRIES = 5  # So short a loop with a `break` tries one thing again, and runs as written.
 NESTED_SHARE = 1 / 3  # of the time of the loop around it
 
 
@@ -97,6 +99,8 @@ class Loops:
     def end(self, ask: Ask, at: Span) -> str | None:
         span = next(outer for outer in at.lineage() if outer in self._loops)
         loop, state = self._loops[span], self._state
+        if loop.dealer and span.site.may_stop and not loop.dealer.is_through:
+            return self._stopped(ask, span)
         if loop.dealer and loop.dealer.running():
             return None
         del self._loops[span]
@@ -111,6 +115,20 @@ class Loops:
                 code = f"{making_up} || :; __fr_at={ours.id}; __fr_do made; {code}"
         return code
 
+    def _stopped(self, ask: Ask, span: Span) -> str:
+        """A loop that left by its `break` was no sample, or else has to run again, whole."""
+        loop, state = self._loops.pop(span), self._state
+        assert loop.dealer is not None and span.parent is not None
+        ran = loop.dealer.group.spans
+        if len(ran) < loop.dealer.passed:
+            state.stopped_loops.add(span.site.key)
+        for task in ran.values():
+            task.to_s = task.to_s or ask.at_s
+        span.kind, span.fan_out, span.index = "loop", None, len(ran)
+        span.to_s, state.charged = time.monotonic(), None
+        printing = f"cat {quote(loop.printed)}; " if loop.printed else ""
+        return f"{printing}__fr_at={span.parent.id} __fr_dry= __fr_quiet="
+
     def made(self, ask: Ask, ours: Span) -> str:
         ours.to_s, self._state.charged = ask.at_s, None
         return ""
@@ -123,6 +141,7 @@ class Loops:
         cwd = state.view.cwd(ask.pid)
         sizes = sizes_of(listing.tasks, lambda path: state.whole_bytes(os.path.join(cwd, path)))
         groups = list(groups_of(listing.tasks))
+        self._check_items(span, ask, [task.item for task in listing.tasks])
         crowded = max(sum(len(members) > 1 for _, members in groups) / 2, 1)
         for number, (rule, members) in enumerate(groups, 1):
             first = listing.tasks[members[0]]
@@ -182,7 +201,10 @@ class Loops:
     def _begin(self, span: Span, ask: Ask, items: list[str]) -> str:
         loop, state = self._loops[span], self._state
         loop.items, span.index = items, len(items)
+        self._check_items(span, ask, items)
         few = max(FEW_BACKGROUND_JOBS, state.shared.cores) if span.site.backgrounds else 1
+        if span.site.may_stop:
+            few = len(items) if span.site.key in state.orders.whole_loops else FEW_TRIES
         # Within an iteration that only sets its variables, no command runs.
         is_dry = any(s.parent and s.parent.fan_out and s.kind != "task" for s in span.lineage())
         if len(items) > few and not is_dry:
@@ -198,6 +220,19 @@ class Loops:
             state.charged = None
         return f"__fr_at={span.id}"
 
+    def _check_items(self, span: Span, ask: Ask, items: list[str]) -> None:
+        """Notes a list of files of which an earlier stage made only some."""
+        state = self._state
+        if not state.too_few:
+            return
+        cwd = state.view.cwd(ask.pid)
+        named = {os.path.normpath(os.path.join(cwd, name)) for i in items for name in fields(i)}
+        if len(named & (state.too_few | set(map(os.path.dirname, state.too_few)) - {cwd})) > 1:
+            state.gaps.append(
+                f"{span.site.where} goes over files of which an earlier stage made only some in "
+                "the probe"
+            )
+
     def _group(
         self,
         span: Span,
@@ -212,6 +247,12 @@ class Loops:
         sampler = Sampler(
             sizes, allowance_s=allowance_s / among, most_s=most_s / among, lanes=lanes
         )
+        items = [span.fan_out.tasks[member].item for member in members]
+        period = 0 if span.site.backgrounds else span.site.period
+        if period > 1 and all(item.isdecimal() for item in items):
+            sampler.tell_apart([int(int(item) % period == 0) for item in items])
+        elif not sampler.is_sized:
+            sampler.tell_apart(kinds_of(items))
         span.fan_out.groups.append(group := Group(name=rule, members=members, sampler=sampler))
         return group
 

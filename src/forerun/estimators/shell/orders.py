@@ -15,6 +15,7 @@ class Orders:
     scouting: bool = False  # a larger share will follow, so the fewest tasks will do
     whole: frozenset[str] = frozenset()  # commands that shortening broke, or did not help
     in_order: frozenset[str] = frozenset()  # loops that broke when their tasks were reordered
+    whole_loops: frozenset[str] = frozenset()  # loops that came to a `break` when sampled
     known_to_end: frozenset[str] = frozenset()  # commands that ended on a smaller share
     unnamed: Mapping[str, list[str]] = field(default_factory=dict)  # inputs that were seen read
     may_link: bool = True  # stand-ins for tasks' outputs may be hard links

@@ -223,6 +223,10 @@ class Projection:
                     wall_s=wall_s + lag_s, cpu_s=cpu_s, ram_bytes=ram_bytes, dispatch_s=dispatch_s
                 )
                 most_bytes[member] = most
+            for index, cost in ran.items() if listing.shares_slots else ():
+                member = group.members[index]
+                threads = max(round(cost.slot_s / max(cost.wall_s, 1e-9)), 1)
+                works[member] = works[member]._replace(threads=threads)
             busy_s[group] = sum(columns[0]) + dispatch_s * len(group.members)
         step = 1 if listing.has_rules or not slots else max(len(works) // MOST_REPLAYED, 1)
         # A slot stands idle while the launcher readies its task, and about half of that work
@@ -248,6 +252,7 @@ class Projection:
             wall_s + listing.start_s + max(fan_out.listed_s - span.from_s - span.overhead_s, 0)
         )
         total.cpu_s = sum(work.cpu_s for work in works)
+        total.slot_s = sum(work.wall_s * work.threads for work in works) * listing.shares_slots
         total.ram_bytes = max(played.ram_bytes, *(work.ram_bytes for work in works))
         total.most_bytes = most_together(most_bytes, [work.threads for work in works], slots)
         costs = [cost for ran in samples.values() for cost in ran.values()]
@@ -338,7 +343,8 @@ def _own_limit(span: Span) -> tuple[int, float]:
     assert span.fan_out is not None
     if not span.site.throttles:
         return 0, 0.0
-    tasks = span.fan_out.groups[0].spans.values()
+    group = span.fan_out.groups[0]
+    tasks = list(group.spans.values())[: group.in_order or None]
     jobs = [
         found for task in tasks if (found := [s for s in task.walk() if s.kind == "background"])
     ]

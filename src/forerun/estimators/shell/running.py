@@ -9,7 +9,8 @@ from dataclasses import replace
 
 from forerun.estimators.leap.injection import GuestConfig
 from forerun.estimators.probing import untrusted
-from forerun.estimators.r.guest import RGuest, script_index
+from forerun.estimators.r.calls import r_call
+from forerun.estimators.r.guest import RGuest
 from forerun.estimators.shell import commands
 from forerun.estimators.shell.channel import Ask, quote
 from forerun.estimators.shell.commands import Unreadable
@@ -254,14 +255,17 @@ class Commands:
         in_task = any(outer.kind == "task" for outer in span.lineage())
         deadline_s = time.monotonic() + most_s if in_task else probe.deadline_s
         folder = probe.sandbox.channel / f"stage-{probe.runs}-{span.id}"
-        if (index := script_index(words, first_line)) is not None and code == _AS_IT_IS:
+        if (call := r_call(words, path, first_line, run.stdin)) and code == _AS_IT_IS:
             allowance_s = max(allowance_s, state.allowances.sampling_s / 3)
             run.guest = RGuest(folder, run.cwd, allowance_s=allowance_s, deadline_s=deadline_s)
-            return run.guest.command(prefix, words, words[index] if index else path, index)
+            return run.guest.command(prefix, call)
         # A wrapper script, such as pyenv's for a tool, may start a Python.
         if commands.may_run_python(words, first_line) or first_line.endswith("sh"):
             orders = state.orders.guests.get(span.site.key, GuestConfig())
             run.guest = PythonGuest(probe, folder, orders, deadline_s)
+            # Python can't be entered while it reads its program from standard input.
+            if "<<" in span.site.source and (inline := commands.inline_python(words)):
+                code = f'{quote(*prefix, *inline[0])} -c "$(cat)" {quote(*inline[1])}'
             return f"({run.guest.code}; {code})"
         return code
 

@@ -2,15 +2,17 @@
 
 import math
 from bisect import bisect_left
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
-from statistics import fmean
+from statistics import fmean, stdev
 
 LEAST_SAMPLES = 4
 PLENTY = 24  # samples, after which a steady cost needs no more time
 MOST_SAMPLES = 500
 CLOSE_ENOUGH = 0.03  # one standard error of the total
 PATIENCE = 2.5  # times the allowance, for costs that scatter
+LONE_SCATTER = 0.2  # taken for a kind of task of which only one ran
 _GOLDEN = (5**0.5 - 1) / 2
 
 
@@ -38,6 +40,20 @@ class Sampler:
         self._ranks = {index: rank for rank, index in enumerate(self.ranked)}
         ends = self.ranked[-1:] + self.ranked[:1]
         self._spread = chain(ends, (self.ranked[rank] for rank in _spread(self.count)))
+        self._of_each_kind: list[int] = []
+
+    def tell_apart(self, kinds: Sequence[int]) -> None:
+        """In place of sizes: one task of each kind runs, and stands for that kind alone."""
+        if len(set(kinds)) < 2:
+            return
+        self.resize(kinds)
+        self._of_each_kind = [kinds.index(kind) for kind in sorted(set(kinds))]
+        self._spread = chain(self._of_each_kind, self._spread)
+
+    @property
+    def kinds_left(self) -> int:
+        seen = {self.sizes[index] for index in self.started}
+        return sum(self.sizes[index] not in seen for index in self._of_each_kind)
 
     @property
     def is_sized(self) -> bool:
@@ -49,7 +65,7 @@ class Sampler:
         """The next task to run, or None for enough. `more` insists on one."""
         if len(self.started) == self.count or (not more and self._is_enough(elapsed_s)):
             return None
-        fits = not self.started or elapsed_s + self._rest_s() <= self.allowance_s
+        fits = not self.started or elapsed_s + self.rest_s() <= self.allowance_s
         few = self.count <= max(LEAST_SAMPLES, self.lanes) and not self.is_sized
         if self.in_order and (keep_order or fits or few):
             index = len(self.started)
@@ -63,7 +79,8 @@ class Sampler:
         """All the tasks to run, chosen at once after the first, for a loop that can't go back."""
         each_s = max(fmean(self.real_s.values()), 1e-3)
         wanted = min(max(LEAST_SAMPLES, int(self.allowance_s / each_s)), self.count)
-        chosen = set(self.started)
+        chosen = self.started | set(self._of_each_kind)
+        wanted = min(max(wanted, len(self.started) + LEAST_SAMPLES - 1), self.count)
         while len(chosen) < wanted:
             chosen.add(next(self._spread))
         return chosen
@@ -88,6 +105,8 @@ class Sampler:
 
     def error(self, known: Mapping[int, float]) -> float:
         """One standard error of the unknown tasks' total, as a share of it."""
+        if self._of_each_kind and not self.kinds_left:
+            return self._error_within_kinds(known)
         ranks = sorted(self._ranks[index] for index in known)
         if len(ranks) < 3:
             values = list(known.values())
@@ -104,6 +123,18 @@ class Sampler:
         few = 1 + 2 / len(misses)  # A scatter from few samples is itself uncertain.
         return few * scatter * math.sqrt(1 / len(ranks) + 1 / unknown)
 
+    def _error_within_kinds(self, known: Mapping[int, float]) -> float:
+        costs = defaultdict(list)
+        for index, cost in known.items():
+            costs[self.sizes[index]].append(cost)
+        counts, total, variance = Counter(self.sizes), 0.0, 0.0
+        for kind, seen in costs.items():
+            if left := counts[kind] - len(seen):
+                scatter = stdev(seen) * (1 + 2 / len(seen)) if seen[1:] else LONE_SCATTER * seen[0]
+                total += left * fmean(seen)
+                variance += (left * scatter) ** 2 * (1 / len(seen) + 1 / left)
+        return math.sqrt(variance) / max(total, 1e-9)
+
     def _between(self, rank: int, ranks: Sequence[int], known: Mapping[int, float]) -> float:
         at = bisect_left(ranks, rank)
         below, above = ranks[max(at - 1, 0)], ranks[min(at, len(ranks) - 1)]
@@ -114,7 +145,7 @@ class Sampler:
         share = (size - low) / (high - low) if high > low else (rank - below) / (above - below)
         return first + share * (second - first)
 
-    def _rest_s(self) -> float:
+    def rest_s(self) -> float:
         if not self.real_s:
             return math.inf
         return fmean(self.real_s.values()) * (self.count - len(self.started)) / self.lanes
@@ -125,9 +156,11 @@ class Sampler:
             return False
         if elapsed_s + fmean(self.real_s.values()) > self.most_s:
             return True
-        if started < LEAST_SAMPLES or self.ranked[-1] not in self.started:
+        if started < LEAST_SAMPLES or self.kinds_left:
             return False
-        if elapsed_s + self._rest_s() <= self.allowance_s:
+        if not self._of_each_kind and self.ranked[-1] not in self.started:
+            return False
+        if elapsed_s + self.rest_s() <= self.allowance_s:
             return False
         if elapsed_s > PATIENCE * self.allowance_s or started >= MOST_SAMPLES:
             return True

@@ -27,7 +27,10 @@ from forerun.estimators.shell.syntax import (
     is_substituted,
     is_tested,
     loop_around,
+    may_break,
     mentions,
+    period_of,
+    reads_a_file,
     stage_of,
     takes_loops_input,
     text_of,
@@ -47,8 +50,10 @@ _INSTANT = frozenset(
     "whoami tput getconf bc".split()
 )
 _ONLY_TELL = ("echo", "printf", "let", "[", "test", "wait")
+_MAY_STOP = "it may stop early, at a `break`"
 _CLOSE_LOOP = "done; } 7>&1 >&7; __fr_do end; }"
 _NEXT = "{ while __fr_do next; do"
+_NAME = re.compile(rb"[A-Za-z_]\w*|\d")
 # The grammar takes the keyword `time` for a command, and then misreads what follows it.
 _TIMED = re.compile(
     rb"(?m)(?:^|(?<=[;&|({])|(?<=\bdo )|(?<=\bthen ))([ \t]*)time(?: -p)? +(?=[\w{(\"$./])"
@@ -73,6 +78,8 @@ class Site:
     throttles: bool = False  # and it waits for some of them
     in_batches: bool = False  # or for all of them, now and then
     carries: bool = False  # an iteration leaves a variable that later commands use
+    period: int = 0  # the N of a test such as `i % N` on the loop's variable
+    may_stop: bool = False  # at a `break`; it runs whole if a sample shows that it does
     unreadable: str | None = None  # why the loop has to run whole
     within: tuple["Site", ...] = ()  # the loops around it that have to run whole
 
@@ -89,6 +96,8 @@ def rewrite(text: bytes, name: str, *, key: str, path: str | None, first_site: i
     """Sites are numbered from `first_site`. Inline code has no `path`, and no line numbers."""
     text = _TIMED.sub(rb"\1", text.rstrip(b"\\\n") + b"\n")
     root = _parser().parse(text).root_node
+    while (braced := _with_braces(text, root)) != text:
+        text, root = braced, _parser().parse(braced).root_node
     while (end_byte := _missed_line_end(text, root)) is not None:
         text = text[:end_byte] + b";" + text[end_byte:]
         root = _parser().parse(text).root_node
@@ -98,6 +107,17 @@ def rewrite(text: bytes, name: str, *, key: str, path: str | None, first_site: i
         if (node.is_error or node.is_missing) and not harmless:
             raise Unreadable(f"line {node.start_point.row + 1} of {name} could not be parsed")
     return _Rewriter(text, root, name, key, path, first_site).script()
+
+
+def _with_braces(text: bytes, root: Node) -> bytes:
+    """In the likes of `$a/$b/$c`, the grammar ends the word at a `$`."""
+    lone = (
+        n for n in walk(root) if n.type == "$" and n.parent and "expansion" not in n.parent.type
+    )
+    for at in sorted((node.end_byte for node in lone), reverse=True):
+        if name := _NAME.match(text, at):
+            text = b"%s{%s}%s" % (text[:at], name[0], text[name.end() :])
+    return text
 
 
 def _missed_line_end(text: bytes, root: Node) -> int | None:
@@ -176,7 +196,8 @@ class _Rewriter:
     def _command(self, node: Node, within: tuple[Site, ...]) -> None:
         head, arguments = node.child_by_field_name("name"), node.children_by_field_name("argument")
         name = text_of(head)
-        if head is None:
+        # What starts within a word is no command, whatever the grammar says.
+        if head is None or self._text[: head.start_byte][-1:] not in b" \t\n;&|(){`":
             return
         if name == "wait":
             self._replace(head, "__fr_wait")
@@ -252,6 +273,11 @@ class _Rewriter:
             polls = any(n.type == "while_statement" for n in reached) or any(
                 words[0] in ("wait", "jobs", "read") for words in commands
             )
+            may_stop = may_break(body)
+            tests = (n for c in node.children_by_field_name("condition") for n in walk(c))
+            is_fed = any(words_of(test)[:1] == ("read",) for test in tests)
+            if may_stop and (backgrounds or (is_fed and not reads_a_file(node))):
+                raise Unreadable(_MAY_STOP)
             number = self._first_site + len(self._sites)
             counter = self._header(node, body, number)
         except Unreadable as error:
@@ -264,7 +290,10 @@ class _Rewriter:
             throttles=backgrounds and polls,
             in_batches=("wait",) in commands
             or any(words[0] == "wait" and "[@]" in words[-1] for words in commands),
-            carries=self._carries(node, reached, counter),
+            carries=may_stop or self._carries(node, reached, counter),
+            may_stop=may_stop,
+            period=period_of(body, counter),
+            unreadable=_MAY_STOP if may_stop else None,
             within=within,
         )
         self._replace(body.children[-1], _CLOSE_LOOP)
@@ -331,7 +360,8 @@ class _Rewriter:
             node
             for node in (*reached, *walk(self._root, after=loop.end_byte))
             if (node.type == "command" and words_of(node)[0] not in _ONLY_TELL)
-            or node.type in ("for_statement", "file_redirect")
+            or node.type == "file_redirect"
+            or (node.parent and node.parent.type == "for_statement" and node.type != "do_group")
             or (node.type == "variable_assignment" and assigned_name(node) not in carried)
         ]
         return any(mentions(node, name) for name in carried - {counter} for node in users)

@@ -93,6 +93,8 @@ def _remedy(trial: Trial, input_bytes: float) -> Orders | None:
     orders = trial.orders
     if trial.outcome.stopped:
         return None
+    if trial.stopped_loops:
+        return replace(orders, whole_loops=orders.whole_loops | trial.stopped_loops)
     if too_long := trial.too_long:
         if too_long.input_bytes:
             share = min(FIRST_BYTES / too_long.input_bytes, MOST_FIRST_SHARE, orders.share)

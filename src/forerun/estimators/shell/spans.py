@@ -95,6 +95,7 @@ class Group:
     name: str
     members: list[int]  # their places in the task list
     sampler: Sampler
+    in_order: int = 0  # how many tasks were started before any was passed over
     spans: dict[int, Span] = field(default_factory=dict)  # of those that ran, by place in `members`
 
 

@@ -42,6 +42,7 @@ class TrialState:
         self.lacking: set[str] = set()  # files that are too short, and can't be made up
         self.too_few: set[str] = set()  # files of which there should be more
         self.gaps: list[str] = []
+        self.stopped_loops: set[str] = set()  # that came to a `break` after skipping tasks
         # Set while an ask is handled:
         self.charged: Span | None = None  # the span in whose time the ask falls
         self.starting: Span | None = None  # the span that the reply starts

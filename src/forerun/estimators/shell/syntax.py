@@ -18,10 +18,25 @@ def check_body(body: Node) -> None:
         words = words_of(node)
         if words[:1] == ("return",) and not follows_failure(node):
             raise Unreadable("it may return early")
-        if words[:1] == ("break",) and loop_around(node) == body.parent:
-            raise Unreadable("it may stop early, at a `break`")
+        if words == ("exit", "0") and not is_in(node, "subshell"):
+            raise Unreadable("it may end the script early")
         if words[:1] in (("break",), ("continue",)) and words[1:] not in ((), ("1",)):
             raise Unreadable(f"it has a `{' '.join(words)}`")
+
+
+def may_break(body: Node) -> bool:
+    return any(words_of(n)[:1] == ("break",) and loop_around(n) == body.parent for n in walk(body))
+
+
+def period_of(body: Node, counter: str) -> int:
+    found = re.search(rf"\b{counter}\}}? *% *(\d+)", text_of(body)) if counter else None
+    return int(found[1]) if found else 0
+
+
+def reads_a_file(loop: Node) -> bool:
+    """Unlike a pipe, which may never end."""
+    redirects = loop.parent.children_by_field_name("redirect") if loop.parent else []
+    return any(re.match(r"\d?<(?!\s*<\(|&)", text_of(redirect)) for redirect in redirects)
 
 
 def follows_failure(node: Node) -> bool:

@@ -25,4 +25,5 @@ class TaskList:
     start_s: float = 0.0  # and once, beyond the time that listing the tasks took
     launch_s: float = 0.0  # what starting the launcher anew adds to a task
     has_rules: bool = False
+    shares_slots: bool = False  # with the launchers of its kind that its tasks start
     incomplete: str | None = None  # why there may be more tasks than these

@@ -36,6 +36,7 @@ class Trial:
     distorted: bool
     made_copies: bool
     gaps: list[str]  # what later stages lacked
+    stopped_loops: frozenset[str]  # that came to a `break` after skipping tasks
     script_sites: dict[Span, list[Site]]  # of each script that was started
 
     @property
@@ -74,6 +75,7 @@ def run_trial(shared: Shared, orders: Orders) -> Trial:
         distorted=state.distorted,
         made_copies=state.made_copies,
         gaps=state.gaps,
+        stopped_loops=frozenset(state.stopped_loops),
         script_sites=state.script_sites,
     )
 

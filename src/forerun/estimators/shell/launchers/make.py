@@ -19,6 +19,7 @@ _COMPILERS = re.compile(r"(.*-)?(cc|gcc|g\+\+|c\+\+|clang|clang\+\+|gfortran|mpi
 # Objects that stand in for others define the same names twice, and lack the others'.
 _LINK_ANYWAY = "-Wl,--allow-multiple-definition,--unresolved-symbols=ignore-all"
 _ENVIRONMENT = "forerun-environment"
+_OWN_EVAL = re.compile(rf" ?--eval={_ENVIRONMENT}(\\.|\S)*")
 
 
 def list_tasks(call: Call) -> Listing:
@@ -41,13 +42,15 @@ def list_tasks(call: Call) -> Listing:
     before, _, after = environment.partition("forerun\0")
     exported = set(split(after, "\0")) - set(split(before, "\0"))
     variables = sorted(v for v in exported if re.match(r"(?!(_|SHLVL|PWD|OLDPWD)=)\w+=", v))
+    # An inner make would take our target for its default one, and build nothing.
+    variables = [_OWN_EVAL.sub("", variable) for variable in variables]
     slots = _slots(arguments, _variable(database, "MAKEFLAGS"))
     inner = shlex.join([call.words[0], f"-j{slots or ''}"])
     if re.search(r"(?m)^\.NOTPARALLEL:", database):
         slots = 1
     shell = [*call.prefix, "env", *variables, *shlex.split(_variable(database, "SHELL") or "sh")]
     tasks = list(tasks_of(recipes.replace(_INNER_MAKE, inner), database, folder, shell))
-    return TaskList(tasks=tasks, slots=slots, has_rules=True)
+    return TaskList(tasks=tasks, slots=slots, has_rules=True, shares_slots=True)
 
 
 def tasks_of(recipes: str, database: str, folder: str, shell: list[str]) -> Iterator[Task]:
