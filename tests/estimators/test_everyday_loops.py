@@ -3,6 +3,28 @@
 import pytest
 
 KNOWABLE = {
+    "next until it stops": """
+        items = iter(range(20000))
+        while True:
+            try: item = next(items)
+            except StopIteration: break
+            time.sleep(0.01)
+    """,
+    "slices until one is empty": """
+        import itertools
+        items = iter(range(200000))
+        while batch := list(itertools.islice(items, 100)):
+            time.sleep(0.001 * len(batch))
+    """,
+    "slices of a file": """
+        import itertools
+        open('a.txt', 'w').write(('x' * 60 + '\\n') * 200000)
+        lines = open('a.txt')
+        while True:
+            batch = list(itertools.islice(lines, 100))
+            if not batch: break
+            time.sleep(0.001 * len(batch))
+    """,
     "groups for a later loop": """
         import collections
         d=collections.defaultdict(list)
@@ -173,3 +195,15 @@ def test_a_time_step_that_shrinks_is_followed(simulate):
     """)
 
     assert answer.is_right(within=0.2)  # At its first pace it would take a fifth of the time.
+
+
+def test_a_search_does_not_end_with_its_iterator(simulate):
+    answer = simulate("""
+        items = iter(range(1_000_000))
+        while True:
+            item = next(items)
+            time.sleep(0.01)
+            if item > 8000: break
+    """)
+
+    assert answer.holds()

@@ -14,7 +14,7 @@ from time import monotonic
 from typing import Any
 
 from . import callees, copies, growth, workers
-from .iterator_kinds import find_source, in_pieces, length_of, walk_arguments, walked_again
+from .iterator_kinds import find_source, length_of, taken_from, walk_arguments, walked_again
 from .job_time import JobTime
 from .loop import HandoutCosts, Loop
 from .native import read_locals
@@ -78,7 +78,7 @@ class Hooks:
             if walk:
                 return walked_again(iterator, walk)
             scope = read_locals(frame) if reads and frame.f_code.co_flags & 1 else {}
-            reader = reads and in_pieces(eval(reads, frame.f_globals, scope))
+            reader = reads and taken_from(eval(reads, frame.f_globals, scope))
             source = reader or find_source(iterator, length)
             takes_more = runtime.code.sites[key].takes_more and isinstance(source, InMemory)
             return RatioSource(source) if takes_more else source

@@ -162,6 +162,15 @@ def walked_again(iterator: Any, arguments: list[Any]) -> Source:
     return Walk(iterator, counts) if monotonic() < until_s else Source()
 
 
+def taken_from(items: Any) -> Source | None:
+    """For a `while` that reads a file, or calls `next` or `islice` on an iterator."""
+    if isinstance(items, Iterator) and not isinstance(items, io.IOBase):
+        source = find_source(items, None)
+        # Others count the loop's own turns, which may take several items each.
+        return RatioSource(source) if isinstance(source, InMemory) else None
+    return in_pieces(items)
+
+
 def in_pieces(file: Any) -> Source | None:
     return Offset(file) if readers.is_on_disk(file) else None
 

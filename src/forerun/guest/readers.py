@@ -18,6 +18,7 @@ SAMPLES = 32
 SAMPLE_BYTES = 2**15
 _ONE_STREAM = ("codecs", "Bio.SeqIO.Interfaces")  # Their readers never go on to another file.
 _READS = {"read", "readline", "readlines", "readinto"}
+_TAKES = {"next", "islice"}
 
 
 def is_on_disk(file: Any) -> bool:
@@ -74,18 +75,22 @@ def chunks_in(reader: Any) -> int | None:
 
 
 def read_in(loop: ast.While) -> tuple[ast.expr, set[str]] | None:
-    """The one file that a loop reads, and the names that it gives to a piece of it."""
+    """The one file or iterator that a loop reads, and the names that it gives to a piece of it."""
     nodes = list(walk([loop.test, *loop.body]))
     reads = [n for n in nodes if isinstance(n, ast.Call) and called(n) in _READS]
     files = [n.func.value for n in reads if isinstance(n.func, ast.Attribute)]
+    if not reads:
+        reads = [n for n in nodes if isinstance(n, ast.Call) and called(n) in _TAKES and n.args]
+        files = [n.args[0] for n in reads]
     if len({ast.unparse(file) for file in files}) != 1 or not is_pure(files[0]):
         return None
-    if any(called(node) in ("seek", "open") for node in nodes):
+    if any(called(node) in ("seek", "open", "iter") for node in nodes):
         return None
     pieces = {
         prefix + name
         for node in nodes
-        if isinstance(node, (ast.Assign, ast.NamedExpr)) and node.value in reads
+        if isinstance(node, (ast.Assign, ast.NamedExpr))
+        and any(part in reads for part in ast.walk(node.value))
         for place in stored(node.targets[0] if isinstance(node, ast.Assign) else node.target)
         for name in names_in(place)
         for prefix in ("", "#")

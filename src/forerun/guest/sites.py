@@ -106,7 +106,13 @@ class LoopSite:
         tests = [test for exit_ in self.exits for test, _ in exit_.needs]
         tests = [test for test in tests if test.names or test.code is None]  # not `while True`
         named = any(isinstance(n, ast.NamedExpr) for n in ast.walk(loop.test))
-        if len(tests) == 1 and tests[0].names <= pieces and (tests[0].code or named):
+        stops = any(
+            isinstance(n, ast.ExceptHandler) and n.type and name_of(n.type) == "StopIteration"
+            for n in walk(loop.body)
+        )
+        if any(_compares_value(test) for test in tests):
+            return
+        if len(tests) == 1 and tests[0].names <= pieces and (tests[0].code or named or stops):
             self.exits, self.reads = [], compile(ast.unparse(file), "<file>", "eval")
 
     def _behind_flag(self, exit_: Exit) -> list[Exit]:
@@ -193,6 +199,12 @@ def read_test(file: str, node: ast.expr, writes: Writes) -> Test:
     pair = ast.Tuple([*operands], ast.Load())
     code = compile(ast.unparse(_Shifter().visit(copy.deepcopy(pair))), "<test>", "eval")
     return Test(key, kind, operands, code, names, late)
+
+
+def _compares_value(test: Test) -> bool:
+    """As in `if item > 1000: break`, which asks more than whether anything is left."""
+    constants = (x.value for x in test.operands if isinstance(x, ast.Constant))
+    return any(constants) and not any(name.startswith("#") for name in test.names)
 
 
 def _with_length(loop: ast.While) -> ast.expr:
