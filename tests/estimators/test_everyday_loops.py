@@ -3,6 +3,19 @@
 import pytest
 
 KNOWABLE = {
+    "a limit that a factory sets": """
+        class Settings: pass
+        def defaults():
+            made = Settings()
+            made.most_steps = None
+            return made
+        settings, step = defaults(), 0
+        settings.most_steps = 15000
+        while True:
+            time.sleep(0.01)
+            step += 1
+            if settings.most_steps is not None and step >= settings.most_steps: break
+    """,
     "next until it stops": """
         items = iter(range(20000))
         while True:

@@ -230,3 +230,11 @@ def test_a_sum_of_numpy_numbers_is_carried_forward(simulate):
 
     assert "guest_fault" not in answer.codes
     assert answer.is_right()
+
+
+@pytest.mark.trainer
+def test_a_function_that_is_only_named_to_a_tracer_still_runs(predict):
+    pytest.importorskip("torch")
+    answer = predict("import torch.fx\n@torch.fx.wrap\ndef leaf(x): return x\nleaf(1)", budget=60)
+
+    assert answer.method == "complete"

@@ -36,7 +36,9 @@ def origin(callee: Any) -> str:
 
 
 def is_compiler(decorator: Any) -> bool:
-    return origin(decorator).startswith(_COMPILERS)
+    """`torch.fx.wrap` only names a function, and insists that the module itself calls it."""
+    name = origin(decorator)
+    return name.startswith(_COMPILERS) and name != "torch.fx._symbolic_trace.wrap"
 
 
 def restore_code(function: Any, source: bytes, file: str) -> None:

@@ -116,10 +116,31 @@ class Program:
         declarations = (ast.Global, ast.Nonlocal)
         shared = {n for d in walk(function.body) if isinstance(d, declarations) for n in d.names}
         self.touched |= {name for name in writes.touched if name.startswith(".")}
-        for name in writes.last_line:
+        for name in writes.last_line.keys() - _only_initialised(function):
             if name.startswith(".") or name in shared:
                 (self.counters if writes.is_counter(name) else self.changed).add(name)
                 if writes.is_geometric(name):
                     self.scaled.add(name)
                 if name in writes.unsure:
                     self.unsure.add(name)
+
+
+def _only_initialised(function: ast.FunctionDef) -> set[str]:
+    """Attributes that a factory sets on the object that it makes, as `__init__` does."""
+    last = function.body[-1]
+    if not (isinstance(last, ast.Return) and isinstance(last.value, ast.Name)):
+        return set()
+    made = last.value.id
+    is_new = any(
+        isinstance(n, ast.Assign)
+        and isinstance(n.value, ast.Call)
+        and called(n.value)[:1].isupper()
+        and getattr(n.targets[0], "id", None) == made
+        for n in function.body
+    )
+    own: set[str] = set()
+    others: set[str] = set()
+    for node in walk(function.body):
+        if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store):
+            (own if getattr(node.value, "id", None) == made else others).add(f".{node.attr}")
+    return own - others if is_new else set()
