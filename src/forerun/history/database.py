@@ -103,7 +103,7 @@ class Database:
             raise
         except (sqlite3.Error, OSError) as error:
             damaged = getattr(error, "sqlite_errorname", "") in ("SQLITE_NOTADB", "SQLITE_CORRUPT")
-            advice = "It is unchanged. Make room there, or set FORERUN_HOME to another folder."
+            advice = "It is unchanged. Make room there or allow writing, or set FORERUN_HOME."
             if damaged:
                 advice = "Move it aside to start a new one."
             elif is_busy(error):

@@ -33,7 +33,11 @@ _REMEDIES = (
         "It reads from the keyboard, and a probe has no input to give.",
     ),
     (
-        r"Read-only file system|Value too large for defined data type|cross-device link"
+        r"Value too large for defined data type",
+        "An overlay can't copy a file of another owner. Try --sandbox landlock.",
+    ),
+    (
+        r"Read-only file system|cross-device link"
         r"|PermissionError: \[Errno 13\]",
         "The sandbox may have refused a write. `forerun doctor` shows which sandboxes work here.",
     ),

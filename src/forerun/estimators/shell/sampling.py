@@ -3,9 +3,11 @@
 import math
 from bisect import bisect_left
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import chain
 from statistics import fmean, stdev
+
+from forerun.guest.pools.makespan import spread_order
 
 LEAST_SAMPLES = 4
 PLENTY = 24  # samples, after which a steady cost needs no more time
@@ -13,7 +15,6 @@ MOST_SAMPLES = 500
 CLOSE_ENOUGH = 0.03  # one standard error of the total
 PATIENCE = 2.5  # times the allowance, for costs that scatter
 LONE_SCATTER = 0.2  # taken for a kind of task of which only one ran
-_GOLDEN = (5**0.5 - 1) / 2
 
 
 class Sampler:
@@ -39,7 +40,7 @@ class Sampler:
         self.ranked = sorted(range(self.count), key=sizes.__getitem__)
         self._ranks = {index: rank for rank, index in enumerate(self.ranked)}
         ends = self.ranked[-1:] + self.ranked[:1]
-        self._spread = chain(ends, (self.ranked[rank] for rank in _spread(self.count)))
+        self._spread = chain(ends, (self.ranked[rank] for rank in spread_order(self.count)))
         self._of_each_kind: list[int] = []
 
     def tell_apart(self, kinds: Sequence[int]) -> None:
@@ -168,11 +169,3 @@ class Sampler:
             started >= PLENTY and started % 8 == 0 and elapsed_s > self.allowance_s / 2
         )
         return ripe and self.error(self.real_s) < CLOSE_ENOUGH
-
-
-def _spread(count: int) -> Iterator[int]:
-    """Each number below `count` once, so that any first few lie evenly and fit no grid's period."""
-    step = max(round(count * _GOLDEN), 1)
-    while math.gcd(step, count) > 1:
-        step += 1
-    return ((count // 2 + n * step) % count for n in range(count))
