@@ -230,7 +230,7 @@ def test_the_peak_on_the_largest_file_is_reached(predict, tmp_path):
 HOLDERS = {  # what is made before the loop, in it and after it; and the true peak in MiB
     "groups": (
         "import collections; d = collections.defaultdict(list)",
-        "for k in range(500): d[(i * 7 + k) % 1000].append(float(k) + i)",
+        "for k in range(500): d[k].append(float(k) + i)",
         "pass",
         80,
     ),

@@ -13,6 +13,7 @@ from .scope import MOST_KEYS, Place
 from .trends import Trend
 
 MOST_GROUPS = 200_000
+REFERENCE_BYTES = 9  # with a list's spare room
 LEAST_FACTOR = 1.1
 SLOWED = 0.7  # the later pace over the mean
 _GROUPS = (list, deque, set, dict)
@@ -58,7 +59,9 @@ class Groups:
             owed += len(group) * (wanted - members) / seen
             self.fell_short |= growth.filled(group, max(int(owed), 0), len(group)) is None
             owed %= 1
-        return Padding(place.value, None, each_bytes * (wanted - seen), 1, len(groups) - 1)
+        padding = Padding(place.value, None, each_bytes * (wanted - seen), 1, len(groups) - 1)
+        padding.asked_bytes += int(REFERENCE_BYTES * (wanted - seen))  # Those are real by now.
+        return padding
 
 
 def _fill_empty(groups: Any, real: list[Any], most: float) -> int:
