@@ -61,7 +61,9 @@ def test_growth_that_was_forecast_or_ends_in_time_is_no_warning(ram_at):
     assert warnings_of(ram_at) == []
 
 
-def test_a_run_is_warned_at_its_start_of_its_slurm_time_limit(forerun):
+@pytest.mark.timing
+def test_a_run_is_warned_at_its_start_of_its_slurm_time_limit(forerun, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)  # Other tests write to the checkout, which would change the job.
     job = [sys.executable, "-c", "import time; time.sleep(2.2); print('mine')"]
     forerun("run", "--", *job)
 

@@ -116,6 +116,16 @@ KNOWABLE = {
     """,
 }
 UNCERTAIN = {
+    "merges that shorten every row": """
+        rows = [list(range(40)) for _ in range(100)]
+        merges = iter(range(1000))
+        def merged(rows):
+            wanted = 40 / (1 + next(merges) / 40) ** 0.4
+            return [row[: int(wanted + n / 100)] for n, row in enumerate(rows)]
+        for step in range(256):
+            time.sleep(sum(map(len, rows)) * 1e-4)
+            rows = merged(rows)
+    """,
     "an evaluation that grows": """
         hist=[]
         def evaluate():

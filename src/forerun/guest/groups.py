@@ -31,6 +31,12 @@ class Groups:
             if groups := _groups(place.value):
                 self._members.setdefault(place.path, Trend()).add(ran, sum(map(len, groups)))
 
+    def is_shrinking(self, place: Place) -> bool:
+        """No jump carries that."""
+        readings = self._members.get(place.path, Trend()).readings
+        sizes = [size for _, size in readings]
+        return len(sizes) > 2 and sizes[-1] < sizes[0] and sizes == sorted(sizes, reverse=True)
+
     def fill(self, place: Place, skipped: int, owed_keys: int) -> Padding | None:
         """New keys will share these groups, and take their part."""
         trend, groups = self._members.get(place.path), _groups(place.value)

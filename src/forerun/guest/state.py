@@ -102,6 +102,8 @@ class State:
         self._skipped += size
         for place in self._places():
             trend = self.trends.get(place.path)
+            if self._groups.is_shrinking(place):
+                self._missed.add(place.name)
             if self._replay(place, size) or trend is None or not trend.total_change:
                 continue
             if self._is_geometric(place):

@@ -55,7 +55,7 @@ class WorkTrend:
     others: tuple[_Law, ...] = ()  # laws that the samples allow too
     has_cause: bool = True
     is_seen: bool = True  # or it is only possible
-    least_share: float = 0.0  # of the cost, that the range reaches up by in any case
+    least_share: float = 0.0  # of the cost, that the range reaches further by in any case
 
     def rise(self, done: float) -> float:
         """An iteration's cost after so many, over that of the latest."""
@@ -70,7 +70,9 @@ class WorkTrend:
 
         totals = [total(law, z) for law in (self.best, *self.others) for z in (-Z_90, Z_90)]
         if not self.is_seen:
-            totals.append(self.least_share * self.rate * iterations)
+            unchecked = self.least_share * self.rate * iterations
+            is_falling = any(law.fit.slopes[-1] < 0 for law in self.others)
+            totals += [unchecked, -unchecked * is_falling]
             return Extension(
                 0, min(0, *totals), min(max(0, *totals), MOST_UNSEEN * self.rate * iterations)
             )
