@@ -78,7 +78,8 @@ def test_later_stages_find_what_a_sampled_loop_would_have_made(script, inputs, t
             'for n in $(seq 200); do sleep 0.1; all+=" $n"; done; sh -c "[ \\$# = 200 ]" - $all',
             20,
         ),
-        ("for n in $(seq 300); do sleep 0.2 & ((n < 3)) || wait -n; done; wait", 20),
+        # Bash's `wait -n` loses a slot where two tasks end at once, so these start apart.
+        ("for n in $(seq 300); do sleep 0.2 & ((n < 3)) && sleep 0.07 || wait -n; done; wait", 20),
         ("for n in $(seq 400); do sleep 0.2 & ((n % 4)) || wait; done", 20),
         ("for n in $(seq 230); do sleep 0.1; ((n % 20)) || sleep 1; done", 34),
         (

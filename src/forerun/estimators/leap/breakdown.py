@@ -4,6 +4,7 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -129,8 +130,15 @@ def _holds(phase: Phase, place: SourceLine, cwd: Path) -> bool:
 
 
 def peak_setter(levels: dict[Spot, int]) -> Spot | None:
-    most_bytes = max(levels.values(), default=0)
-    return next((at for at, size in levels.items() if size >= NEAR_PEAK * most_bytes), None)
+    near_bytes = NEAR_PEAK * max(levels.values(), default=0)
+    near = [at for at, size in levels.items() if size >= near_bytes]
+    # A call of a function further up is listed before it, and inherits its peak on the return.
+    callers = {
+        at
+        for at, after in pairwise(levels)
+        if after.place.file == at.place.file and after.place < at.place and after not in near
+    }
+    return next(iter([at for at in near if at not in callers] or near), None)
 
 
 def statement_phase(place: SourceLine, wall_s: float, cwd: Path) -> Phase:

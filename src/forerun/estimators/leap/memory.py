@@ -274,22 +274,27 @@ def _kept_by_heap(trace: Trace, samples: Sequence[Sample]) -> list[Unseen]:
 def _copied_by_forks(trace: Trace, samples: Sequence[Sample]) -> list[Unseen]:
     """Forks copy the pages that they read objects from, until none is shared any more."""
     found: list[Unseen] = []
+    in_children = {x for p in trace.processes() for child in p.children for x in child.all_loops()}
     for loop in (loop for loop in trace.leapt() if not loop.in_task):
         # A loader starts its workers in the first stride and ends them in the last.
         steady = loop.strides[1:-1]
         from_s, to_s = (steady[0].from_s, steady[-1].to_s) if steady else (0, 0)
         during = [s for s in samples if from_s <= s.at_s <= to_s and s.copy_on_write_bytes]
-        if len(during) < 4 * WINDOWS:
+        is_brief = len(during) < 4 * WINDOWS  # too brief to show that the copying is steady
+        if is_brief and (len(during) < WINDOWS or loop not in in_children):
             continue
         during = during[len(during) // 4 :]  # A new fork copies much that it never will again.
         edges = [during[(len(during) - 1) * n // WINDOWS] for n in range(WINDOWS + 1)]
         pairs = list(pairwise(edges))
         copied = [a.copy_on_write_bytes - b.copy_on_write_bytes for a, b in pairs]
         grown = [b.ram_bytes - a.ram_bytes for a, b in pairs]
-        if min(copied + grown) < LEAST_COPIED_BYTES or max(copied) > 3 * min(copied):
+        is_steady = min(copied + grown) >= LEAST_COPIED_BYTES and max(copied) <= 3 * min(copied)
+        is_possible = loop in in_children and min(sum(copied), sum(grown)) >= 2 * LEAST_COPIED_BYTES
+        if not (is_steady or is_possible):
             continue
         ran = sum(stride.size for stride in steady if stride.to_s > during[0].at_s)
-        wanted_bytes = sum(copied) * sum(jump.gap.size for jump in loop.jumps) / ran
+        wanted_bytes = sum(copied) * sum(jump.gap.size for jump in loop.jumps) / max(ran, 1)
         size_bytes = min(wanted_bytes, edges[-1].copy_on_write_bytes)
-        found.append(Unseen(edges[-1].at_s, edges[-1].at_s + 1e-6, size_bytes, loop.place))
-    return sorted(found, key=lambda item: item.size_bytes)[-1:]
+        span = edges[-1].at_s, edges[-1].at_s + 1e-6
+        found.append(Unseen(*span, size_bytes, loop.place, possible=is_brief or not is_steady))
+    return sorted(found, key=lambda item: (not item.possible, item.size_bytes))[-1:]
