@@ -104,7 +104,7 @@ class Audit(NamedTuple):
     changed: list[str]  # the variables' names
     read_back: list[str]  # those that the loop itself goes through
     read_later: list[str]  # those that the job uses after it
-    sizes: Sequence[Any] | None  # a `costs.ItemSizes`
+    sizes: Sequence[Any] | None  # a `size_law.ItemSizes`
     later_error: float = 0.0  # of the size of what later code uses, as a share
 
 

@@ -7,11 +7,12 @@ from typing import Any
 
 from . import sizes
 from .convergence import Convergence
-from .costs import ItemSizes, Shape, Span
+from .costs import Shape, Span
 from .native import read_locals
 from .running import RunningLoop
 from .runtime import Runtime
 from .schedule import Ending, Schedule
+from .size_law import ItemSizes
 from .sizes import SizeTable
 from .threshold_branches import ThresholdWatch
 

@@ -7,12 +7,13 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from . import loop_budget
-from .costs import ItemSizes, Shape, levelled, mean_rate, size_law
+from .costs import Shape, mean_rate
 from .evenness import fit_work, points_of
 from .fitting import regress
 from .loop_budget import LoopBudget
 from .pacing import Pacer, PacerInput
 from .sampler import Samples
+from .size_law import ItemSizes, levelled, size_law
 
 SLOWDOWN = 10  # times the cost of the iterations before
 DRIFT_SHARE = 0.65  # of the allowance, for a loop whose first rounds are unlike the rest

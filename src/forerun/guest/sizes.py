@@ -1,7 +1,7 @@
 """The sizes of the items that a loop walks, where they can be had cheaply.
 
 An item may have several: a file's bytes, a length, a number, or those of a record's fields. Which
-of them its cost follows is left to `costs.levelled`.
+of them its cost follows is left to `size_law.levelled`.
 """
 
 from __future__ import annotations
@@ -20,8 +20,9 @@ from time import monotonic
 from typing import Any
 
 from . import files
-from .costs import ItemSizes, Span
+from .costs import Span
 from .sites import LoopSite
+from .size_law import ItemSizes
 from .sources import InMemory, RatioSource, Source, ZipSource
 from .syntax import called, is_pure, name_of, names_in, walk
 from .user_code import LoopBody

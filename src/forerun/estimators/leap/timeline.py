@@ -19,9 +19,10 @@ from forerun.estimators.leap.work_trend import (
     find_trend,
     find_trend_over_runs,
 )
-from forerun.guest.costs import Gap, Span, levelled, project
+from forerun.guest.costs import Gap, Span, project
 from forerun.guest.evenness import Point, points_of
 from forerun.guest.events import PoolRun, Stride
+from forerun.guest.size_law import levelled
 
 Route = tuple[SourceLine, ...]  # a loop, after the loops around it
 DEAREST_FAULT_S = 5e-6  # Kernel time beyond this for each page fault went to something else.

@@ -11,10 +11,11 @@ from forerun.domain.errors import ForerunError
 from forerun.domain.files import FileUse
 from forerun.estimators.probing.untrusted import trace_lines
 from forerun.guest import events
-from forerun.guest.costs import Gap, ItemSizes, PeriodicBranch, Shape
+from forerun.guest.costs import Gap, PeriodicBranch, Shape
 from forerun.guest.events import PoolRun, Stride
 from forerun.guest.loop import ENGAGE_S
 from forerun.guest.opened import OPENED_FILE
+from forerun.guest.size_law import ItemSizes
 
 NO_AUDIT = events.Audit([], [], [], None)
 
